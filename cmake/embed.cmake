@@ -1,0 +1,13 @@
+# Writes a source file that holds the .cuh files as strings, for NVRTC. Editing one reruns CMake.
+function(embed_device_sources result)
+  set(entries "")
+  foreach(path IN LISTS ARGN)
+    get_filename_component(name ${path} NAME)
+    file(READ ${path} content)
+    string(APPEND entries "      {\"${name}\", R\"embedded(${content})embedded\"},\n")
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/device_sources.cpp)
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/device_sources.cpp.in ${output} @ONLY)
+  set(${result} ${output} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,85 @@
+// The one interface between the engine and a device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "ir/target.hpp"
+#include "schedule/program.hpp"
+
+namespace castiron {
+
+// A caller's dense, row-major array.
+struct Array {
+  static constexpr int host = -1;
+
+  std::byte* data = nullptr;
+  DType dtype = DType::Float32;
+  Extents shape;
+  int device = host;  // or a CUDA ordinal
+
+  int64_t byte_size() const;
+};
+
+struct Invocation {
+  const Binding& binding;
+  std::span<const Array> inputs;
+  std::span<const Array> outputs;
+  uintptr_t stream = 0;
+  // If set, receives the seconds that each kernel takes.
+  std::vector<double>* kernel_times = nullptr;
+};
+
+// Scratch memory and plans for one executable. It serves one call at a time.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  // Plans and reserves memory for these sizes.
+  virtual void prepare(const Binding& binding) = 0;
+  // Host outputs are complete on return. Device outputs are ordered on the stream.
+  virtual void run(const Invocation& invocation) = 0;
+  // Waits for queued runs, and raises what went wrong in them.
+  virtual void synchronize() {}
+};
+
+struct KernelSummary {
+  std::string kind;
+  std::vector<std::string> origins;
+};
+
+// A compiled graph. It owns copies of its constants, and is shared between threads.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  virtual std::unique_ptr<Runner> make_runner() const = 0;
+  virtual std::vector<KernelSummary> kernels() const = 0;
+  // The kernels in full, for people.
+  virtual std::string listing() const = 0;
+};
+
+class Backend : public Target {
+ public:
+  virtual std::string name() const = 0;
+  // The ordinal whose arrays it takes besides those on the host.
+  virtual int device() const { return Array::host; }
+  // False if it wants the graph as imported.
+  virtual bool wants_optimised() const { return true; }
+
+  // The graph has only what has_kernel accepts. The back end must outlive the result.
+  virtual std::unique_ptr<Executable> compile(const Graph& graph) = 0;
+  // A copy on the host, ordered after the work on `stream`.
+  virtual Tensor download(const Array& array, uintptr_t stream);
+};
+
+std::vector<KernelSummary> summarise(const Program& program);
+
+[[noreturn]] void fail_on_index(const std::vector<std::string>& origins, int64_t index, int64_t extent);
+
+}  // namespace castiron

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backend/backend.hpp"
+
+namespace castiron {
+
+std::unique_ptr<Backend> make_cpu_backend(int threads);
+std::unique_ptr<Evaluator> make_cpu_evaluator(int threads);
+
+// The best one that both the host and this build have.
+std::string cpu_instruction_set();
+
+}  // namespace castiron

@@ -1,0 +1,201 @@
+#include "backend/cpu/tile_program.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace castiron::cpu {
+namespace {
+
+using Kind = TileOperation::Kind;
+using Reduces = TileProgram::Reduces;
+constexpr int none = TileOperation::none;
+
+class Translator {
+ public:
+  explicit Translator(TileProgram& program) : program_(program) {}
+
+  void translate(const Loop& loop) {
+    std::vector<int> results;
+    for (const Instruction& instruction : loop.code) {
+      std::vector<int> operands;
+      for (const int operand : instruction.operands) operands.push_back(results[operand]);
+      results.push_back(translate(instruction, std::move(operands),
+                                  instruction.guard == none ? none : results[instruction.guard]));
+    }
+    program_.store = addressed(Kind::Load, loop.offset);
+    program_.store.dtype = loop.dtype;
+    program_.store.buffer = loop.buffer;
+    inherit_variation(program_.store);
+    program_.result = cast(results.back(), loop.dtype);
+  }
+
+ private:
+  void inherit_variation(TileOperation& operation) const {
+    std::vector<int> sources = operation.operands;
+    if (operation.guard != none) sources.push_back(operation.guard);
+    for (const int source : sources) {
+      operation.by_row |= program_.operations[source].by_row;
+      operation.by_column |= program_.operations[source].by_column;
+    }
+  }
+
+  int add(TileOperation operation) {
+    inherit_variation(operation);
+    if (operation.kind == Kind::Reduce)
+      (program_.reduces == Reduces::AlongRows ? operation.by_column : operation.by_row) = false;
+    program_.operations.push_back(std::move(operation));
+    return static_cast<int>(program_.operations.size()) - 1;
+  }
+
+  int parameter(const Dim& size) {
+    program_.parameters.push_back(size);
+    return static_cast<int>(program_.parameters.size()) - 1;
+  }
+
+  DType dtype_of(int operation) const { return program_.operations[operation].dtype; }
+
+  int cast(int operand, DType dtype) {
+    return dtype_of(operand) == dtype
+               ? operand
+               : add({Kind::Routine, dtype, {operand}, cast_routine(dtype_of(operand), dtype)});
+  }
+
+  int call(Function function, std::vector<int> operands) {
+    const DType dtype = dtype_of(operands[0]);
+    return add({Kind::Routine, result_dtype(function, dtype), std::move(operands),
+                function_routine(function, dtype)});
+  }
+
+  int atom(const AtomPtr& factor) {
+    switch (factor->kind) {
+      case Atom::Kind::Variable:
+        return bound_.contains(factor->id) ? bound_[factor->id] : position(Dim(factor));
+      case Atom::Kind::FloorDiv:
+        return call(Function::FloorDivide, {position(factor->a), position(factor->b)});
+      case Atom::Kind::Mod: return call(Function::Modulo, {position(factor->a), position(factor->b)});
+      default:
+        return call(factor->kind == Atom::Kind::Min ? Function::Minimum : Function::Maximum,
+                    {position(factor->a), position(factor->b)});
+    }
+  }
+
+  // The linear part of an index becomes parameters, and any other terms become arithmetic on tiles.
+  TileOperation addressed(Kind kind, const Dim& index) {
+    const Linear linear = split_linear(index, program_.variables);
+    Dim base = linear.rest.constant();
+    int offsets = none;
+    for (const Term& term : linear.rest.terms()) {
+      Dim scale = term.coefficient;
+      int value = none;
+      for (const AtomPtr& factor : term.factors) {
+        if (!factor->has_variables) {
+          scale = scale * Dim(factor);
+        } else {
+          value = value == none ? atom(factor) : call(Function::Multiply, {value, atom(factor)});
+        }
+      }
+      if (value == none) {
+        base = base + scale;
+        continue;
+      }
+      if (scale != 1) value = call(Function::Multiply, {value, position(scale)});
+      offsets = offsets == none ? value : call(Function::Add, {offsets, value});
+    }
+    TileOperation operation{.kind = kind,
+                            .parameters = parameter(base),
+                            .by_row = linear.strides[0] != 0,
+                            .by_column = linear.strides[1] != 0};
+    for (const Dim& stride : linear.strides) parameter(stride);
+    if (offsets != none) operation.operands = {offsets};
+    return operation;
+  }
+
+  int position(const Dim& index) { return add(addressed(Kind::Position, index)); }
+
+  int translate(const Instruction& instruction, std::vector<int> operands, int guard) {
+    using Source = Instruction::Kind;
+    const DType dtype = instruction.dtype;
+    switch (instruction.kind) {
+      case Source::Load: {
+        TileOperation load = addressed(Kind::Load, instruction.index);
+        load.dtype = dtype;
+        load.buffer = instruction.buffer;
+        load.guard = guard;
+        return cast(add(std::move(load)), widened(dtype));
+      }
+      case Source::Accumulator:
+        return add({.kind = Kind::Accumulator, .dtype = dtype, .by_row = true, .by_column = true});
+      case Source::Constant: {
+        TileOperation constant{Kind::Constant, dtype};
+        instruction.constant.store(constant.constant);
+        return add(std::move(constant));
+      }
+      case Source::Index: return position(instruction.index);
+      case Source::Inside:
+        return add({.kind = Kind::Inside,
+                    .dtype = DType::Bool,
+                    .operands = {position(instruction.index)},
+                    .parameters = parameter(instruction.extent)});
+      case Source::Check:
+        return add({.kind = Kind::Check,
+                    .dtype = DType::Bool,
+                    .operands = operands,
+                    .guard = guard,
+                    .parameters = parameter(instruction.extent)});
+      case Source::Bind:
+        return bound_[instruction.index.as_atom()->id] =
+                   add({.kind = Kind::Bind,
+                        .operands = operands,
+                        .parameters = parameter(extent_of(instruction.index))});
+      case Source::Select: return add({Kind::Routine, dtype, std::move(operands), select_routine(dtype)});
+      case Source::Cast: return cast(cast(operands[0], dtype), widened(dtype));
+      case Source::Reduce:
+        return add({Kind::Reduce, dtype, std::move(operands),
+                    reduce_routine(instruction.function, dtype, program_.reduces == Reduces::DownColumns)});
+      default: return call(instruction.function, std::move(operands));
+    }
+  }
+
+  TileProgram& program_;
+  std::map<int, int> bound_;  // the operation that holds each bound variable
+};
+
+// Reusing slots keeps a long program's tiles in L1.
+void assign_slots(TileProgram& program) {
+  std::vector<TileOperation>& operations = program.operations;
+  std::vector<size_t> last_use(operations.size());
+  for (size_t i = 0; i <= operations.size(); ++i) {
+    const TileOperation& operation = i < operations.size() ? operations[i] : program.store;
+    for (const int operand : operation.operands) last_use[operand] = i;
+    if (operation.guard != none) last_use[operation.guard] = i;
+  }
+  last_use[program.result] = operations.size();
+  std::vector<size_t> busy_until;
+  for (size_t i = 0; i < operations.size(); ++i) {
+    const auto free = std::ranges::find_if(busy_until, [&](size_t until) { return until < i; });
+    operations[i].slot = static_cast<int>(free - busy_until.begin());
+    (free == busy_until.end() ? busy_until.emplace_back() : *free) = last_use[i];
+  }
+  program.slots = static_cast<int>(busy_until.size());
+}
+
+}  // namespace
+
+TileProgram make_tile_program(Loop loop, bool is_epilogue) {
+  TileProgram program;
+  if (is_epilogue) flatten_variables(loop, loop.outer);
+  if (loop.reduces()) {
+    program.reduces = reduces_columns(loop) ? Reduces::DownColumns : Reduces::AlongRows;
+    flatten_variables(loop, loop.inner);
+  }
+  std::vector<Dim> variables = loop.variables();
+  for (int id = -1; variables.size() < 2; --id) variables.insert(variables.begin(), Dim::variable(id, 1));
+  std::rotate(variables.begin(), variables.end() - 2, variables.end());
+  if (program.reduces == Reduces::DownColumns) std::swap(variables[0], variables[1]);
+  program.variables = std::move(variables);
+  Translator(program).translate(loop);
+  assign_slots(program);
+  return program;
+}
+
+}  // namespace castiron::cpu

@@ -1,0 +1,101 @@
+// float32 vector functions. Highway includes this once for each instruction set, hence the toggled guard.
+#if defined(CASTIRON_VECTOR_MATH_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef CASTIRON_VECTOR_MATH_INL
+#undef CASTIRON_VECTOR_MATH_INL
+#else
+#define CASTIRON_VECTOR_MATH_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstring>
+
+HWY_BEFORE_NAMESPACE();
+namespace castiron::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr int64_t lanes = hn::MaxLanes(Floats());
+
+HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
+HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+
+// For the last `count` elements of a row, fewer than a vector.
+HWY_INLINE Vector load_partial(const float* from, int64_t count, float fill = 0) {
+  float padded[lanes];
+  store(splat(fill), padded);
+  std::memcpy(padded, from, count * sizeof(float));
+  return load(padded);
+}
+HWY_INLINE void store_partial(Vector value, float* to, int64_t count) {
+  float padded[lanes];
+  store(value, padded);
+  std::memcpy(to, padded, count * sizeof(float));
+}
+
+// Unlike the instructions, these give NaN if either operand is NaN.
+HWY_INLINE Vector maximum(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+HWY_INLINE Vector minimum(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
+
+// Horner's rule, from the constant term up.
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(first);
+  } else {
+    return hn::MulAdd(polynomial(x, rest...), x, splat(first));
+  }
+}
+
+// e^x = 2^n e^r with |r| <= ln(2) / 2, to 2e-7 relative. Results under 2^-125 are 0: subnormals are slow.
+HWY_INLINE Vector exp(Vector x) {
+  const auto underflows = hn::Lt(x, splat(-86.6F));
+  x = hn::IfThenZeroElse(underflows, hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
+  const Vector n = hn::Round(x * splat(1.44269504F));
+  const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  // The series is doubled and n lowered by one, since 2^128 is not a float.
+  const Vector series =
+      polynomial(r, 2.0F, 2.0F, 1.0F, 1 / 3.0F, 1 / 12.0F, 1 / 60.0F, 1 / 359.0F, 1 / 2520.0F);
+  const hn::RebindToUnsigned<Floats> bits;
+  const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(bits, n + splat(0x1p23F + 126))));
+  return hn::IfThenZeroElse(underflows, series * power);
+}
+
+// x * sigmoid(gate).
+HWY_INLINE Vector gated(Vector x, Vector gate) { return x / (splat(1) + exp(hn::Neg(gate))); }
+
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector near_zero = x * polynomial(x * x, 1.0F, -1 / 3.0F, 2 / 15.0F, -17 / 315.0F, 62 / 2835.0F);
+  const Vector far = splat(1) - splat(2) / (exp(hn::Abs(x) * splat(2)) + splat(1));
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.3F)), near_zero, hn::CopySignToAbs(far, x));
+}
+
+// For x >= 0, to 3e-7 absolute: formula 7.1.26 of Abramowitz and Stegun.
+HWY_INLINE Vector erfc(Vector x) {
+  const Vector t = splat(1) / hn::MulAdd(x, splat(0.3275911F), splat(1));
+  return t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F) *
+         exp(hn::Neg(x * x));
+}
+
+HWY_INLINE Vector erf(Vector x) {
+  const Vector near_zero =
+      x * splat(1.12837917F) * polynomial(x * x, 1.0F, -1 / 3.0F, 0.1F, -1 / 42.0F, 1 / 216.0F, -1 / 1320.0F);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), near_zero,
+                        hn::CopySign(splat(1) - erfc(hn::Abs(x)), x));
+}
+
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector tail = splat(0.5F) * erfc(hn::Abs(x) * splat(0.707106781F));
+  return x * hn::IfThenElse(hn::Lt(x, splat(0)), tail, splat(1) - tail);
+}
+
+}  // namespace castiron::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

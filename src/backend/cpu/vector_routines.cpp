@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/routines.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/vector_routines.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/vector_math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace castiron::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Function F>
+HWY_INLINE Vector apply(Vector a, Vector b) {
+  switch (F) {
+    case Function::Negate: return hn::Neg(a);
+    case Function::Abs: return hn::Abs(a);
+    case Function::Sqrt: return hn::Sqrt(a);
+    case Function::Exp: return exp(a);
+    case Function::Tanh: return tanh(a);
+    case Function::Erf: return erf(a);
+    case Function::Sigmoid: return gated(splat(1), a);
+    case Function::Silu: return gated(a, a);
+    case Function::Gelu: return gelu(a);
+    case Function::GeluTanh: return gated(a, a * polynomial(a * a, 1.59576912F, 0.0713548163F));
+    case Function::Add: return a + b;
+    case Function::Subtract: return a - b;
+    case Function::Multiply: return a * b;
+    case Function::Divide: return a / b;
+    case Function::Minimum: return minimum(a, b);
+    default: return maximum(a, b);
+  }
+}
+
+// `Varies` is false for an operand that repeats one element along the row.
+template <Function F, bool LeftVaries, bool RightVaries>
+void map_rows(const Tile& result, const Tile& left, const Tile& right, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    float* to = result.row<float>(row);
+    const float* a = left.row<float>(row);
+    const float* b = right.row<float>(row);
+    const Vector first_a = splat(a[0]);
+    const Vector first_b = splat(b[0]);
+    int64_t i = 0;
+#pragma GCC unroll 2
+    for (; i + lanes <= columns; i += lanes) {
+      store(apply<F>(LeftVaries ? load(a + i) : first_a, RightVaries ? load(b + i) : first_b), to + i);
+    }
+    if (const int64_t rest = columns - i; rest > 0) {
+      store_partial(apply<F>(LeftVaries ? load_partial(a + i, rest) : first_a,
+                             RightVaries ? load_partial(b + i, rest) : first_b),
+                    to + i, rest);
+    }
+  }
+}
+
+// A result varies along its rows only if an operand does, so with one column any operand may be said to.
+template <Function F>
+void map_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t columns) {
+  const Tile& left = operands[0];
+  if constexpr (F < Function::Add) {
+    map_rows<F, true, false>(result, left, left, rows, columns);
+  } else if (operands[1].column_stride == 0) {
+    map_rows<F, true, false>(result, left, operands[1], rows, columns);
+  } else if (left.column_stride == 0) {
+    map_rows<F, false, true>(result, left, operands[1], rows, columns);
+  } else {
+    map_rows<F, true, true>(result, left, operands[1], rows, columns);
+  }
+}
+
+// Combines `count` vectors that lie `step` apart. Halving long runs keeps a sum's error near that of a short
+// one.
+template <Function F>
+Vector combine(const float* from, int64_t step, int64_t count, float neutral) {
+  if (count > 256) {
+    return apply<F>(combine<F>(from, step, count / 2, neutral),
+                    combine<F>(from + count / 2 * step, step, count - count / 2, neutral));
+  }
+  Vector totals[4] = {splat(neutral), splat(neutral), splat(neutral), splat(neutral)};
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) totals[j] = apply<F>(totals[j], load(from + (i + j) * step));
+  }
+  for (; i < count; ++i) totals[0] = apply<F>(totals[0], load(from + i * step));
+  return apply<F>(apply<F>(totals[0], totals[1]), apply<F>(totals[2], totals[3]));
+}
+
+template <Function F>
+float combine_singly(const float* from, int64_t step, int64_t count, float neutral) {
+  if (count > 256) {
+    const float halves[] = {combine_singly<F>(from, step, count / 2, neutral),
+                            combine_singly<F>(from + count / 2 * step, step, count - count / 2, neutral)};
+    return combine_singly<F>(halves, 1, 2, neutral);
+  }
+  Vector total = splat(neutral);
+  for (int64_t i = 0; i < count; ++i) total = apply<F>(total, splat(from[i * step]));
+  return hn::GetLane(total);
+}
+
+template <Function F, bool DownColumns>
+void reduce_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t columns) {
+  constexpr float neutral = F == Function::Add ? 0 : -INFINITY;
+  const Tile& x = operands[0];
+  const int64_t whole = x.column_stride == 0 ? 0 : columns / lanes * lanes;
+  if constexpr (DownColumns) {
+    float* to = result.row<float>(0);
+    const float* from = x.row<float>(0);
+    for (int64_t i = 0; i < whole; i += lanes)
+      store(combine<F>(from + i, x.row_stride, rows, neutral), to + i);
+    for (int64_t i = whole; i < columns; ++i)
+      to[i] = combine_singly<F>(from + i * x.column_stride, x.row_stride, rows, neutral);
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* from = x.row<float>(row);
+      float parts[lanes + 1];
+      store(combine<F>(from, lanes, whole / lanes, neutral), parts);
+      parts[lanes] = combine_singly<F>(from + whole, x.column_stride, columns - whole, neutral);
+      *result.row<float>(row) = combine_singly<F>(parts, 1, lanes + 1, neutral);
+    }
+  }
+}
+
+template <Function... Functions>
+Routine find_among(Function function) {
+  Routine found = nullptr;
+  ((found = function == Functions ? map_tile<Functions> : found), ...);
+  return found;
+}
+
+}  // namespace
+
+Routine find_function(Function function) {
+  using enum Function;
+  return find_among<Negate, Abs, Sqrt, Exp, Tanh, Erf, Sigmoid, Silu, Gelu, GeluTanh, Add, Subtract, Multiply,
+                    Divide, Minimum, Maximum>(function);
+}
+
+Routine find_reduction(Function function, bool down_columns) {
+  if (function == Function::Add)
+    return down_columns ? reduce_tile<Function::Add, true> : reduce_tile<Function::Add, false>;
+  if (function != Function::Maximum) return nullptr;
+  return down_columns ? reduce_tile<Function::Maximum, true> : reduce_tile<Function::Maximum, false>;
+}
+
+}  // namespace castiron::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace castiron::cpu {
+
+HWY_EXPORT(find_function);
+HWY_EXPORT(find_reduction);
+
+Routine vector_function_routine(Function function) { return HWY_DYNAMIC_DISPATCH(find_function)(function); }
+
+Routine vector_reduce_routine(Function function, bool down_columns) {
+  return HWY_DYNAMIC_DISPATCH(find_reduction)(function, down_columns);
+}
+
+}  // namespace castiron::cpu
+#endif

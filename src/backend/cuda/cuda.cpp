@@ -1,0 +1,61 @@
+#include "backend/cuda/cuda.hpp"
+
+#include <algorithm>
+
+#include "backend/cuda/executable.hpp"
+#include "support/text.hpp"
+
+namespace castiron {
+namespace {
+
+bool is_at_most(const Dim& size, int64_t limit) { return size.is_constant() && size.constant() <= limit; }
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(const CudaOptions& options) : shared_(options) {}
+
+  std::string name() const override { return text("cuda:{}", device()); }
+  int device() const override { return shared_.options.ordinal; }
+  bool has_half_products() const override { return true; }
+  int64_t row_alignment() const override { return 16; }
+
+  // Pools, depthwise convolutions and shallow, unaligned products do better as generated reductions.
+  bool has_kernel(const Node& node) const override {
+    if (widened(node.type.dtype) != DType::Float32) return false;
+    const std::vector<Value>& in = node.inputs;
+    switch (node.op) {
+      case Op::MatMul: return !is_at_most(in[0].size(-1), 32) || in[0].size(-1).constant() % 8 == 0;
+      case Op::Conv: {
+        const auto& window = node.get<Window>();
+        const auto is_padding = [](const Dim& amount) { return is_nonnegative(amount) == true; };
+        const bool is_depthwise = in[1].size(-1) == 1 && in[1].size(0) == window.groups;
+        return in[0].rank() == 4 && is_weight(in[1]) && !is_depthwise &&
+               std::ranges::all_of(window.padding, is_padding);
+      }
+      case Op::Attention: return is_at_most(in[0].size(3), 256) && is_at_most(in[2].size(3), 256);
+      default: return false;
+    }
+  }
+
+  std::unique_ptr<Executable> compile(const Graph& graph) override {
+    return std::make_unique<cuda::CudaExecutable>(schedule(graph, *this), shared_);
+  }
+
+  Tensor download(const Array& array, uintptr_t stream) override {
+    if (array.device == Array::host) return Backend::download(array, stream);
+    Tensor tensor(array.dtype, array.shape);
+    cuda_download(array.device, array.data, tensor.mutable_data(), tensor.byte_size(), stream);
+    return tensor;
+  }
+
+ private:
+  cuda::Shared shared_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options) {
+  return std::make_unique<CudaBackend>(options);
+}
+
+}  // namespace castiron

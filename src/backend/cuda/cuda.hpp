@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/backend.hpp"
+
+namespace castiron {
+
+struct CudaOptions {
+  int ordinal = 0;
+  int architecture = 0;  // if not 0, only compile, for this compute capability
+  bool allow_tf32 = false;
+  bool tune = false;
+  std::string cache_dir;
+};
+
+std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options);
+
+// Folders to search for NVIDIA's libraries, after those already loaded and before the system's.
+void set_cuda_library_folders(std::vector<std::string> folders);
+
+struct CudaDevice {
+  std::string name;
+  int architecture;
+  int64_t memory;
+};
+// Empty if there is no driver.
+std::vector<CudaDevice> cuda_devices();
+
+struct CudaLibrary {
+  std::string name;
+  std::string version;  // empty if it was not found
+  std::string detail;   // its path, or how to get it
+};
+std::vector<CudaLibrary> cuda_libraries();
+
+// Device memory for a caller who has no allocator of their own.
+std::shared_ptr<std::byte> cuda_allocate(int ordinal, int64_t size);
+// Copies from a device to the host, after the work on `stream`.
+void cuda_download(int ordinal, const std::byte* from, std::byte* to, int64_t size, uintptr_t stream);
+// Makes later work on `waiter` wait for the work so far on `stream`.
+void cuda_order_streams(int ordinal, uintptr_t stream, uintptr_t waiter);
+
+}  // namespace castiron

@@ -1,0 +1,66 @@
+// One GPU, and owners for what the driver hands out.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "backend/cuda/libraries.hpp"
+
+namespace castiron::cuda {
+
+class Device {
+ public:
+  // Devices live as long as the process.
+  static const Device& get(int ordinal);
+
+  int attribute(int name) const;
+
+  int ordinal = 0;
+  int architecture = 0;  // as in 90
+  int multiprocessors = 0;
+  Handle context = nullptr;
+  int process = 0;
+};
+
+// Makes a device's primary context, which frameworks also use, current on this thread for a while.
+class Current {
+ public:
+  explicit Current(const Device& device);
+  ~Current();
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+};
+
+using Owned = std::shared_ptr<void>;
+
+// Calls `release` on the handle, in the device's context, when the last copy goes.
+Owned own(const Device& device, Handle handle, std::function<void(Handle)> release);
+
+template <class Parameter>
+Owned own(const Device& device, Handle handle, const Entry<Parameter>& release) {
+  return own(device, handle, [&release](Handle held) { release.status(reinterpret_cast<Parameter>(held)); });
+}
+
+inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+
+// These need the device to be current.
+Owned allocate(const Device& device, int64_t size);
+Owned make_event(const Device& device, bool timed);
+Owned make_stream(const Device& device);
+// Records what `enqueue` puts on the stream as a graph, ready to launch.
+Owned capture_graph(const Device& device, Handle stream, const std::function<void()>& enqueue);
+
+// Device memory that grows on demand. Growing waits for the device, and discards the contents.
+class DeviceScratch {
+ public:
+  // Returns whether the memory moved.
+  bool reserve(const Device& device, int64_t size);
+  Address address() const { return address_of(memory_.get()); }
+
+ private:
+  Owned memory_;
+  int64_t size_ = 0;
+};
+
+}  // namespace castiron::cuda

@@ -1,0 +1,56 @@
+// Teams of threads that reduce together. loop_step.cpp describes how they lie in a block.
+#pragma once
+
+template <class Index>
+struct Place {
+  Index row;
+  int member;
+  // Threads past the last row repeat it, so that they reach every barrier, and store nothing.
+  bool is_active;
+
+  __forceinline__ Place(Index rows, int team, int spread) {
+    const unsigned thread = threadIdx.x;
+    row = Index(blockIdx.x) * Index(blockDim.x / team) +
+          Index(thread / (team * spread) * spread + thread % spread);
+    member = thread / spread % team;
+    is_active = row < rows;
+    row = is_active ? row : rows - 1;
+  }
+};
+
+template <class T, int Count, class Combine>
+__forceinline__ void reduce_in_warp(T (&values)[Count], int first, int end, Combine combine) {
+  using Shuffled = typename Choose<(sizeof(T) < 4), int, T>::Type;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    if (distance < first || distance >= end) continue;
+#pragma unroll
+    for (T& value : values) value = combine(value, T(__shfl_xor_sync(~0u, Shuffled(value), distance)));
+  }
+}
+
+// Gives every member the team's totals. team * spread is a power of two below 32, or a multiple of 32.
+template <int MostSpread, class T, int Count, class Combine>
+__forceinline__ void reduce_team(T (&values)[Count], T neutral, int team, int spread, Combine combine) {
+  const int span = team * spread;
+  reduce_in_warp(values, spread, span, combine);
+  if (span <= 32) return;
+  // Each call passes its own lambda, so it has its own array, and needs no barrier before writing it.
+  __shared__ T partials[Count][32 * MostSpread];
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+  const int warps = span / 32;
+  if (lane < spread) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) partials[i][warp * spread + lane] = values[i];
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    values[i] = neutral;
+    for (int other = lane; other < warps * spread; other += 32) {
+      values[i] = combine(values[i], partials[i][warp / warps * warps * spread + other]);
+    }
+  }
+  reduce_in_warp(values, spread, 32, combine);
+}

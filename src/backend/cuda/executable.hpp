@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/cuda/step.hpp"
+#include "backend/weight_cache.hpp"
+
+namespace castiron::cuda {
+
+// What the variants of an engine share.
+struct Shared {
+  explicit Shared(CudaOptions given);
+
+  CudaOptions options;
+  const Device* device;  // null if kernels are only compiled
+  int architecture;
+  DiskCache cache;
+  KernelStore kernels;
+  WeightCache<void> weights;
+};
+
+class CudaExecutable : public Executable {
+ public:
+  CudaExecutable(Program scheduled, Shared& resources);
+
+  std::unique_ptr<Runner> make_runner() const override;
+  std::vector<KernelSummary> kernels() const override { return summarise(program); }
+  std::string listing() const override { return to_string(program); }
+
+  Program program;
+  Shared& shared;
+  Setting setting;
+  std::vector<Owned> constants;  // by buffer
+  std::vector<std::unique_ptr<Step>> steps;
+
+ private:
+  void lay_out_weights(Kernel& kernel);
+  Owned upload(const Tensor& tensor, int64_t padded_bytes) const;
+};
+
+std::unique_ptr<Runner> make_runner(const CudaExecutable& executable);
+
+}  // namespace castiron::cuda

@@ -1,0 +1,46 @@
+// The host side of device/product.cuh.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/cuda/code_writer.hpp"
+
+namespace castiron::cuda {
+
+// The copy engine reads weights in groups of this many rows, so they are uploaded with that much padding.
+constexpr int64_t weight_row_group = 32;
+
+class HopperProduct {
+ public:
+  // Whether the kernel can serve this MatMul or Conv, whose weights are laid out with the depth last.
+  static bool suits(const Kernel& kernel, const Setting& setting);
+
+  HopperProduct(const Kernel& kernel, int position, const Setting& setting);
+
+  std::vector<std::string> sources() const;
+  // Best first, by a model of their cost. None if these sizes are beyond the copy engine.
+  std::vector<Candidate> candidates(const Planner& planner) const;
+
+  struct TileShape {
+    int rows;
+    int columns;
+  };
+
+ private:
+  struct Sizes;
+  struct Tiling;
+
+  Sizes bind(const Binding& binding) const;
+  std::vector<TileShape> tile_shapes() const;
+  std::string source(TileShape tile, bool wide_indices) const;
+  Launch plan(const Planner& planner, const Sizes& sizes, const Tiling& tiling) const;
+
+  const Kernel& kernel_;
+  int position_;
+  const Setting& setting_;
+  CodeWriter writer_;
+  std::string epilogue_;
+};
+
+}  // namespace castiron::cuda

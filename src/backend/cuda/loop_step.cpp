@@ -1,0 +1,207 @@
+// Generated kernels for maps and reductions. Each outer position belongs to a team of threads, which for a
+// map is one thread. Teams lie side by side in runs of `spread`, so that those reducing columns read
+// neighbouring memory.
+#include <algorithm>
+#include <bit>
+
+#include "backend/cuda/code_writer.hpp"
+#include "support/arithmetic.hpp"
+
+namespace castiron::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// As many lanes as make the narrowest floats, or else the results, a 16-byte access.
+int lane_width(const Loop& loop, const Dim& lane) {
+  int64_t narrowest = byte_width(loop.dtype);
+  for (const Instruction& instruction : loop.code) {
+    if (instruction.kind == Kind::Load && is_half(instruction.dtype)) narrowest = 2;
+  }
+  int width = static_cast<int>(std::min<int64_t>(16 / narrowest, 8));
+  while (extent_of(lane).divisor() % width != 0) width /= 2;
+  return width;
+}
+
+// Everything about a loop's kernel that no size changes.
+class LoopCode {
+ public:
+  LoopCode(const Loop& loop, const Setting& setting)
+      : by_columns(loop.reduces() && reduces_columns(loop)),
+        lanes_are_inner_(loop.reduces() && !by_columns),
+        writer_(make_writer(loop)) {
+    rows = iteration_count(writer_.loop().outer);
+    steps = iteration_count(writer_.loop().inner);
+    if (steps.is_constant() && steps.constant() <= (by_columns ? 32 : 4)) {
+      fixed_team = 1;
+    } else if (steps.is_constant() && !by_columns && steps.constant() <= 2048) {
+      // Short enough to stay in registers between passes, at up to 4 vectors a thread.
+      const int64_t count = steps.constant();
+      fixed_team = count <= 32 ? static_cast<int64_t>(std::bit_ceil<uint64_t>(count))
+                               : round_up(ceil_quotient(count, 4), 32);
+      cached_steps_ = ceil_quotient(count, fixed_team);
+    }
+    write(setting);
+  }
+
+  std::string source(bool wide_indices) const { return writer_.preamble(wide_indices) + body_; }
+  const ArgumentLayout& layout() const { return writer_.layout(); }
+
+  bool by_columns;
+  Dim rows;
+  Dim steps;
+  int64_t fixed_team = 0;  // 0 if it is chosen when sizes are bound
+
+ private:
+  CodeWriter make_writer(const Loop& loop) const {
+    const std::vector<Dim>& variables = lanes_are_inner_ ? loop.inner : loop.outer;
+    if (variables.empty()) return {loop, 0, 1, false};
+    return {loop, variables.back(), lane_width(loop, variables.back()), false};
+  }
+
+  void write(const Setting& setting) {
+    const Loop& loop = writer_.loop();
+    writer_.line(fixed_team != 0 ? text("constexpr int team = {}, spread = 1;", fixed_team)
+                                 : text("const int team = chosen_team, spread = {};",
+                                        by_columns ? "chosen_spread" : "1"));
+    writer_.line(text("const Place<Index> place({}, team, spread);", writer_.size(rows)));
+    writer_.define_variables(loop.outer, "place.row");
+    for (int64_t step = 0; step < cached_steps_; ++step) {
+      writer_.set_suffix(text("_{}", step));
+      writer_.define_variables(loop.inner, text("min(place.member + {}, {})", step * fixed_team, steps - 1));
+    }
+    // Loads go first, so that their latencies overlap; those of constants even overlap the kernel before.
+    issue_loads([&](const Instruction& load) { return setting.is_constant(load.buffer); });
+    writer_.line("wait_for_earlier_kernels();");
+    issue_loads([](const Instruction&) { return true; });
+    for (int i = 0; i < std::ssize(loop.code); ++i) {
+      if (loop.code[i].kind == Kind::Reduce) write_reduction(i);
+    }
+    if (std::ranges::any_of(loop.inner,
+                            [&](const Dim& variable) { return mentions_id(loop.offset, variable); })) {
+      for_each_step([&](const std::string& is_valid) { writer_.store("place.is_active && " + is_valid); });
+    } else {
+      writer_.store("place.is_active && place.member == 0");
+    }
+    body_ = text(
+        "extern \"C\" __global__ void __launch_bounds__({}) kernel(const Arguments args, int chosen_team, "
+        "int chosen_spread) {{\n{}}}\n",
+        fixed_team == 0 ? 1024 : std::max<int64_t>(fixed_team, 256), writer_.take_body());
+  }
+
+  // The writer's own variable for a group of lanes has the id of the one that indices mention.
+  static bool mentions_id(const Dim& index, const Dim& variable) {
+    bool found = false;
+    index.for_each_leaf([&](const AtomPtr& leaf) {
+      found = found || (leaf->has_variables && leaf->id == variable.as_atom()->id);
+    });
+    return found;
+  }
+
+  template <class Wanted>
+  void issue_loads(const Wanted& wanted) {
+    const Loop& loop = writer_.loop();
+    for (int i = 0; i < std::ssize(loop.code); ++i) {
+      if (!writer_.is_independent_load(i) || !wanted(loop.code[i])) continue;
+      if (std::ranges::none_of(
+              loop.inner, [&](const Dim& variable) { return mentions_id(loop.code[i].index, variable); })) {
+        writer_.values(i);
+      } else if (cached_steps_ > 0) {
+        for_each_step([&](const std::string&) { writer_.values(i); });
+      }
+    }
+  }
+
+  template <class Body>
+  void for_each_step(const Body& body) {
+    for (int64_t step = 0; step < cached_steps_; ++step) {
+      writer_.set_suffix(text("_{}", step));
+      body((step + 1) * fixed_team <= steps.constant()
+               ? "true"
+               : text("place.member + {} < {}", step * fixed_team, steps));
+    }
+    if (cached_steps_ > 0) return;
+    writer_.line(fixed_team == 1 ? "#pragma unroll" : "#pragma unroll 4");
+    writer_.open(text("for (Index step = place.member; step < {}; step += team)", writer_.size(steps)));
+    writer_.define_variables(writer_.loop().inner, "step");
+    body("true");
+    writer_.close();
+  }
+
+  void write_reduction(int instruction) {
+    const Instruction& reduce = writer_.loop().code[instruction];
+    const std::string neutral = literal(identity(reduce.function, reduce.dtype));
+    const int width = writer_.width();
+    CodeWriter::Lanes totals;
+    for (int lane = 0; lane < width; ++lane)
+      totals.push_back(text("total{}[{}]", instruction, lanes_are_inner_ ? 0 : lane));
+    writer_.line(text("{} total{}[] = {{{}}};", type_name(reduce.dtype), instruction,
+                      join(CodeWriter::Lanes(lanes_are_inner_ ? 1 : width, neutral))));
+    for_each_step([&](const std::string& is_valid) {
+      const CodeWriter::Lanes terms = writer_.values(reduce.operands[0]);
+      for (int lane = 0; lane < width; ++lane) {
+        writer_.line(
+            text("if ({0}) {1} = op::{2}({1}, {3});", is_valid, totals[lane], reduce.function, terms[lane]));
+      }
+    });
+    writer_.line(
+        text("reduce_team<{}>(total{}, {}, team, spread, [](auto a, auto b) {{ return op::{}(a, b); }});",
+             by_columns ? 8 : 1, instruction, neutral, reduce.function));
+    writer_.supply(instruction, totals);
+  }
+
+  bool lanes_are_inner_;
+  CodeWriter writer_;
+  int64_t cached_steps_ = 0;
+  std::string body_;
+};
+
+class LoopStep : public Step {
+ public:
+  LoopStep(const Loop& loop, int position, const Setting& setting)
+      : code_(loop, setting), position_(position), setting_(setting) {}
+
+  std::vector<std::string> sources() const override { return {code_.source(false)}; }
+
+  std::vector<Candidate> candidates(const Planner& planner) const override {
+    return {{"generated", [&] { return plan(planner); }}};
+  }
+
+ private:
+  Launch plan(const Planner& planner) const {
+    const int64_t rows = code_.rows.evaluate(planner.binding);
+    const int64_t steps = code_.steps.evaluate(planner.binding);
+    const int64_t processors = setting_.multiprocessors;
+    int spread = code_.by_columns && code_.fixed_team == 0 ? 8 : 1;
+    while (spread > 1 && rows / spread < processors / 2) spread /= 2;
+    int team = static_cast<int>(std::max<int64_t>(code_.fixed_team, 1));
+    // Teams grow until the GPU is full, and those that reduce a row until they read whole cache lines.
+    while (code_.fixed_team == 0 && team * spread < 1024 && team < steps &&
+           (rows * team < 1024 * processors || (!code_.by_columns && team < 32))) {
+      team *= 2;
+    }
+    // Small blocks spread a small job over more multiprocessors.
+    const int64_t unit = round_up(int64_t{team} * spread, 32);
+    const int64_t threads =
+        unit * std::clamp<int64_t>(rows * team / unit / processors, 1, std::max<int64_t>(256 / unit, 1));
+    const bool is_wide = planner.wide_indices || rows * team > INT32_MAX / 2 || steps > INT32_MAX / 2;
+    const Grid grid{planner.kernels.function(code_.source(is_wide)), ceil_quotient(rows, threads / team),
+                    threads};
+    return {[=, this, words = code_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
+      code_.layout().fill_addresses(words, frame);
+      grid.launch(setting_.architecture, frame.stream, {words.data(), &team, &spread});
+    }};
+  }
+
+  LoopCode code_;
+  int position_;
+  const Setting& setting_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_loop_step(const Loop& loop, int position, const Setting& setting) {
+  return std::make_unique<LoopStep>(loop, position, setting);
+}
+
+}  // namespace castiron::cuda

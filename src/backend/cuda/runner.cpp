@@ -1,0 +1,235 @@
+// A shape's first run launches kernel by kernel. From its second, the kernels between the last to read an
+// input and the first to write an output replay as a graph, whatever the caller's addresses; and once a set
+// of addresses has been seen twice, a graph of the whole run takes over for it.
+#include <algorithm>
+#include <utility>
+
+#include "backend/cuda/executable.hpp"
+#include "backend/cuda/tuning.hpp"
+#include "schedule/memory_plan.hpp"
+#include "support/arithmetic.hpp"
+#include "support/lru_cache.hpp"
+
+namespace castiron::cuda {
+namespace {
+
+class CudaRunner : public Runner {
+ public:
+  explicit CudaRunner(const CudaExecutable& executable)
+      : executable_(executable),
+        program_(executable.program),
+        device_(*executable.shared.device),
+        addresses_(program_.buffers.size() + 1),
+        tail_(program_.kernels.size()) {
+    const Current current(device_);
+    capture_stream_ = make_stream(device_);
+    finished_ = make_event(device_, false);
+    void* memory = nullptr;
+    driver().allocate_host(&memory, sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP);
+    fault_memory_ = own(device_, memory, driver().free_host);
+    fault_ = new (memory) IndexFault{};
+    const auto is_callers = [&](Buffer::Kind kind) {
+      return [&, kind](int buffer) { return program_.buffers[buffer].kind == kind; };
+    };
+    for (size_t i = program_.kernels.size(); i-- > 0;) {
+      const Kernel& kernel = program_.kernels[i];
+      if (head_ == 0 && std::ranges::any_of(kernel.buffers_read(), is_callers(Buffer::Kind::Input)))
+        head_ = i + 1;
+      if (is_callers(Buffer::Kind::Output)(kernel.loop.buffer)) tail_ = i;
+    }
+  }
+
+  ~CudaRunner() override { driver().synchronize_event.status(finished_.get()); }
+  CudaRunner(const CudaRunner&) = delete;
+  CudaRunner& operator=(const CudaRunner&) = delete;
+
+  void prepare(const Binding& binding) override {
+    const Current current(device_);
+    reserve(binding);
+  }
+
+  void run(const Invocation& invocation) override {
+    const Current current(device_);
+    const auto stream = reinterpret_cast<Handle>(invocation.stream);
+    Plan& plan = reserve(invocation.binding);
+    // The arena is shared by all of this runner's runs, so one on another stream waits its turn.
+    if (stream != std::exchange(last_stream_, stream)) driver().wait_for_event(stream, finished_.get(), 0);
+    const std::vector<Address> callers = stage(invocation, stream);
+    place_buffers(plan, callers, invocation.inputs.size());
+    if (executable_.shared.options.tune && !plan.is_tuned) {
+      tune(plan, invocation.binding, stream);
+      place_buffers(reserve(invocation.binding), callers, invocation.inputs.size());
+    }
+    launch(plan, callers, stream);
+    if (invocation.kernel_times != nullptr) {
+      driver().synchronize_stream(stream);
+      for (const Launch& step : plan.launches)
+        invocation.kernel_times->push_back(time_launch(step, device_, frame_on(capture_stream_.get())));
+    }
+    for (size_t i = 0; i < invocation.outputs.size(); ++i) {
+      copy_if_staged(address_of(invocation.outputs[i].data), callers[invocation.inputs.size() + i],
+                     invocation.outputs[i], stream);
+    }
+    driver().record_event(finished_.get(), stream);
+    if (std::ranges::count(invocation.outputs, Array::host, &Array::device) > 0) synchronize();
+  }
+
+  void synchronize() override {
+    const Current current(device_);
+    driver().synchronize_event(finished_.get());
+    const IndexFault fault = std::exchange(*fault_, {});
+    if (fault.kernel != 0)
+      fail_on_index(program_.kernels[fault.kernel - 1].origins, fault.index, fault.extent);
+  }
+
+ private:
+  struct Replay {
+    bool seen = false;
+    Owned graph;
+  };
+
+  struct Plan {
+    MemoryPlan memory;
+    std::vector<Launch> launches;
+    bool is_tuned = false;
+    Address arena = 0;  // the one that its graphs point into
+    Replay middle;
+    LruCache<std::vector<Address>, Replay> wholes{8};
+  };
+
+  Planner planner_for(const Binding& binding) {
+    const bool is_wide = std::ranges::any_of(program_.buffers, [&](const Buffer& buffer) {
+      return buffer.count.evaluate(binding) > INT32_MAX / 2;
+    });
+    return {binding, device_, executable_.shared.kernels, is_wide, blas_handle_, dnn_handle_};
+  }
+
+  Plan& reserve(const Binding& binding) {
+    Plan& plan = plans_.get(binding, [&] {
+      Plan made{plan_memory(program_, binding)};
+      const Planner planner = planner_for(binding);
+      for (size_t i = 0; i < program_.kernels.size(); ++i) {
+        made.launches.push_back(
+            first_candidate(executable_.steps[i]->candidates(planner), program_.kernels[i]));
+      }
+      return made;
+    });
+    int64_t workspace = 0;
+    for (const Launch& step : plan.launches) workspace = std::max(workspace, step.workspace_bytes);
+    arena_.reserve(device_, plan.memory.size + workspace);
+    if (std::exchange(plan.arena, arena_.address()) != arena_.address()) forget_graphs(plan);
+    return plan;
+  }
+
+  static void forget_graphs(Plan& plan) {
+    plan.middle = {};
+    plan.wholes.clear();
+  }
+
+  void tune(Plan& plan, const Binding& binding, Handle stream) {
+    driver().synchronize_stream(stream);
+    const Planner planner = planner_for(binding);
+    // The temporaries hold leftovers meanwhile, so indices in them mean nothing.
+    const IndexFault earlier = *fault_;
+    for (size_t i = 0; i < program_.kernels.size(); ++i) {
+      plan.launches[i] =
+          fastest_candidate(executable_.steps[i]->candidates(planner), program_.kernels[i], planner,
+                            executable_.shared.cache, frame_on(capture_stream_.get()));
+    }
+    *fault_ = earlier;
+    plan.is_tuned = true;
+    forget_graphs(plan);
+  }
+
+  static void copy_if_staged(Address to, Address from, const Array& array, Handle stream) {
+    if (to != from && array.byte_size() > 0) driver().copy(to, from, array.byte_size(), stream);
+  }
+
+  // The device addresses of the inputs, then the outputs. Kernels need device memory aligned to 16 bytes, so
+  // other arrays get a place in the staging area.
+  std::vector<Address> stage(const Invocation& invocation, Handle stream) {
+    const auto is_usable = [](const Array& array) {
+      return array.device != Array::host && address_of(array.data) % 16 == 0;
+    };
+    const auto room_for = [&](const Array& array) {
+      return is_usable(array) ? 0 : round_up(array.byte_size(), MemoryPlan::alignment);
+    };
+    int64_t total = 0;
+    for (const auto arrays : {invocation.inputs, invocation.outputs}) {
+      for (const Array& array : arrays) total += room_for(array);
+    }
+    staging_.reserve(device_, total);
+    std::vector<Address> callers;
+    Address next = staging_.address();
+    for (const auto arrays : {invocation.inputs, invocation.outputs}) {
+      for (const Array& array : arrays) {
+        callers.push_back(is_usable(array) ? address_of(array.data) : next);
+        next += room_for(array);
+      }
+    }
+    for (size_t i = 0; i < invocation.inputs.size(); ++i)
+      copy_if_staged(callers[i], address_of(invocation.inputs[i].data), invocation.inputs[i], stream);
+    return callers;
+  }
+
+  void place_buffers(const Plan& plan, const std::vector<Address>& callers, size_t input_count) {
+    for (size_t id = 0; id < program_.buffers.size(); ++id) {
+      const Buffer& buffer = program_.buffers[id];
+      switch (buffer.kind) {
+        case Buffer::Kind::Input: addresses_[id] = callers[buffer.position]; break;
+        case Buffer::Kind::Output: addresses_[id] = callers[input_count + buffer.position]; break;
+        case Buffer::Kind::Constant: addresses_[id] = address_of(executable_.constants[id].get()); break;
+        case Buffer::Kind::Temporary: addresses_[id] = arena_.address() + plan.memory.offsets[id]; break;
+      }
+    }
+    addresses_.back() = arena_.address() + plan.memory.size;
+  }
+
+  Frame frame_on(Handle stream) const { return {addresses_, stream, address_of(fault_)}; }
+
+  void enqueue(const Plan& plan, size_t first, size_t end, Handle stream) const {
+    for (size_t i = first; i < end; ++i) plan.launches[i].enqueue(frame_on(stream));
+  }
+
+  // Returns false the first time, and for too few kernels to gain from a graph.
+  bool try_replay(Replay& replay, const Plan& plan, size_t first, size_t end, Handle stream) {
+    if (!std::exchange(replay.seen, true) || end < first + 3) return false;
+    if (!replay.graph)
+      replay.graph = capture_graph(device_, capture_stream_.get(),
+                                   [&] { enqueue(plan, first, end, capture_stream_.get()); });
+    driver().launch_graph(replay.graph.get(), stream);
+    return true;
+  }
+
+  void launch(Plan& plan, const std::vector<Address>& callers, Handle stream) {
+    const size_t count = plan.launches.size();
+    if (try_replay(plan.wholes.get(callers, [] { return Replay(); }), plan, 0, count, stream)) return;
+    enqueue(plan, 0, head_, stream);
+    enqueue(plan, try_replay(plan.middle, plan, head_, tail_, stream) ? tail_ : head_, count, stream);
+  }
+
+  const CudaExecutable& executable_;
+  const Program& program_;
+  const Device& device_;
+  Owned blas_handle_;
+  Owned dnn_handle_;
+  Owned capture_stream_;
+  Owned finished_;
+  Owned fault_memory_;
+  IndexFault* fault_ = nullptr;
+  Handle last_stream_ = nullptr;
+  DeviceScratch arena_;
+  DeviceScratch staging_;
+  LruCache<Binding, Plan> plans_{64};
+  std::vector<Address> addresses_;
+  size_t head_ = 0;  // the kernels [head, tail) touch none of the caller's memory
+  size_t tail_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> make_runner(const CudaExecutable& executable) {
+  return std::make_unique<CudaRunner>(executable);
+}
+
+}  // namespace castiron::cuda

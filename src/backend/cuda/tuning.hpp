@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/cuda/step.hpp"
+
+namespace castiron::cuda {
+
+// The seconds that a launch takes when repeated in a graph. The frame's stream must be one that can be
+// captured.
+double time_launch(const Launch& launch, const Device& device, const Frame& frame);
+
+// The first candidate that can be built.
+Launch first_candidate(const std::vector<Candidate>& candidates, const Kernel& kernel);
+
+// The fastest candidate, which is remembered on disk. Timing overwrites the kernel's result.
+Launch fastest_candidate(std::vector<Candidate> candidates, const Kernel& kernel, const Planner& planner,
+                         const DiskCache& cache, const Frame& frame);
+
+}  // namespace castiron::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace castiron {
+
+// NumPy's matmul.
+Value matmul(Value a, Value b);
+
+// The operands are as Op::Attention describes; `bias` may be no value, and broadcasts to the scores.
+Value attention(Value q, Value k, Value v, Value bias, const Attending& attending);
+
+}  // namespace castiron

@@ -1,0 +1,181 @@
+#include "builder/window.hpp"
+
+#include <algorithm>
+
+#include "builder/gather.hpp"
+#include "builder/movement.hpp"
+#include "builder/pointwise.hpp"
+#include "builder/reduction.hpp"
+#include "ir/indexing.hpp"
+#include "support/error.hpp"
+
+namespace castiron {
+namespace {
+
+int axis_count(const Window& window) { return static_cast<int>(window.size.size()); }
+
+Dim reach(const Window& window, int axis) { return Dim(window.size[axis] - 1) * window.dilations[axis] + 1; }
+
+void check_window(Value x, const Sliding& sliding) {
+  const Window& window = sliding.window;
+  const size_t axes = window.size.size();
+  const auto is_valid = [&](const Extents& numbers) {
+    return numbers.size() == axes &&
+           std::ranges::all_of(numbers, [](int64_t n) { return n > 0 && n < INT32_MAX; });
+  };
+  if (axes == 0 || x.shape().size() != axes + 2 || !is_valid(window.size) || !is_valid(window.strides) ||
+      !is_valid(window.dilations) || window.padding.size() != axes || sliding.padding_after.size() != axes) {
+    fail(Fault::Model,
+         "a window of {} with strides {}, dilations {} and padding {} does not fit a value of rank {}",
+         window.size, window.strides, window.dilations, window.padding, x.rank());
+  }
+}
+
+Shape result_shape(Value x, const Sliding& sliding) {
+  check_window(x, sliding);
+  const Window& window = sliding.window;
+  Assumptions& assumptions = x.graph().assumptions();
+  Shape shape = x.shape();
+  for (int axis = 0; axis < axis_count(window); ++axis) {
+    const Dim start_limit = x.size(axis + 1) + window.padding[axis];
+    const int64_t stride = window.strides[axis];
+    const Dim room = start_limit + sliding.padding_after[axis] - reach(window, axis) +
+                     (sliding.ceil_mode ? stride - 1 : 0);
+    assumptions.require(at_most(0, room), [&] {
+      return text("a window of {} does not fit spatial axis {}, of size {}", window.size, axis,
+                  x.size(axis + 1));
+    });
+    shape[axis + 1] = floor_div(sliding.ceil_mode ? min(room, start_limit - 1) : room, stride) + 1;
+  }
+  return shape;
+}
+
+Value pool(Value x, const Sliding& sliding) {
+  const Shape shape = result_shape(x, sliding);
+  if (is_empty(x)) return full(x.graph(), identity(sliding.window.function, x.dtype()), shape);
+  return emit(x.graph(), Op::Pool, {x}, sliding.window, {x.dtype(), shape});
+}
+
+// How many taps of each window along one axis fall in [low, high), as a value that broadcasts to the result.
+Value taps_inside(Value result, const Window& window, int axis, const Dim& low, const Dim& high) {
+  Graph& graph = result.graph();
+  Shape shape(result.rank(), 1);
+  shape[axis + 1] = result.size(axis + 1);
+  const auto number = [&](const Dim& dim) { return size_scalar(graph, dim); };
+  const Value start =
+      iota(graph, shape, axis + 1) * number(window.strides[axis]) - number(window.padding[axis]);
+  const auto taps_below = [&](const Dim& limit) {
+    const Value taps = binary(Function::FloorDivide, number(limit + window.dilations[axis] - 1) - start,
+                              number(window.dilations[axis]));
+    return minimum(maximum(taps, number(0)), number(window.size[axis]));
+  };
+  return taps_below(high) - taps_below(low);
+}
+
+}  // namespace
+
+void pad_to_same(Sliding& sliding, Value x, bool extra_goes_after) {
+  check_window(x, sliding);
+  Window& window = sliding.window;
+  for (int axis = 0; axis < axis_count(window); ++axis) {
+    const Dim& size = x.size(axis + 1);
+    const Dim total = max(
+        (ceil_div(size, window.strides[axis]) - 1) * window.strides[axis] + reach(window, axis) - size, 0);
+    window.padding[axis] = floor_div(total + (extra_goes_after ? 0 : 1), 2);
+    sliding.padding_after[axis] = total - window.padding[axis];
+  }
+}
+
+Value convolve(Value x, Value filters, const Sliding& sliding) {
+  const int64_t groups = sliding.window.groups;
+  Shape shape = result_shape(x, sliding);
+  if (filters.dtype() != x.dtype() || filters.rank() != x.rank() || groups < 1 ||
+      mod(filters.size(0), groups) != 0 ||
+      Shape(filters.shape().begin() + 1, filters.shape().end() - 1) != to_shape(sliding.window.size)) {
+    fail(Fault::Model, "the filters {} do not fit {} in {} groups with a window of {}", filters->type,
+         x->type, groups, sliding.window.size);
+  }
+  x = with_size(x, -1, filters.size(-1) * groups, "the convolved value, with its channels last,");
+  shape.back() = filters.size(0);
+  if (is_empty(x)) return full(x.graph(), Scalar::from_integer(x.dtype(), 0), shape);
+  return emit(x.graph(), Op::Conv, {x, filters}, sliding.window, {x.dtype(), std::move(shape)});
+}
+
+// Spreads the input out with zeros, and convolves it with the filters mirrored.
+Value convolve_transposed(Value x, Value filters, const Sliding& sliding) {
+  check_window(x, sliding);
+  const Window& window = sliding.window;
+  if (filters.rank() != x.rank() || window.groups < 1) {
+    fail(Fault::Model, "the filters {} do not fit {} in {} groups", filters->type, x->type, window.groups);
+  }
+  Sliding plain = sliding;
+  for (int axis = 0; axis < axis_count(window); ++axis) {
+    const int64_t stride = window.strides[axis];
+    Shape spread = x.shape();
+    spread[axis + 1] = spread[axis + 1] * stride;
+    Shape gaps(x.rank() + 1, 0);
+    gaps[axis + 2] = stride - 1;
+    x = reshape(pad(unsqueeze(x, {axis + 2}), Shape(x.rank() + 1, 0), gaps, scalar_like(x, 0)), spread);
+    filters = slice(filters, axis + 1, -1, INT64_MIN, -1);
+    plain.window.strides[axis] = 1;
+    plain.window.padding[axis] = reach(window, axis) - 1 - window.padding[axis];
+    plain.padding_after[axis] = reach(window, axis) - stride - sliding.padding_after[axis];
+  }
+  Shape grouped = filters.shape();
+  grouped[0] = floor_div(grouped[0], window.groups);
+  Shape regrouped = grouped;
+  regrouped.front() = grouped.back() * window.groups;
+  regrouped.back() = grouped.front();
+  grouped.insert(grouped.begin(), window.groups);
+  Axes order = axis_range(0, filters.rank() + 1);
+  std::swap(order[1], order.back());
+  return convolve(x, reshape(transpose(reshape(filters, grouped), order), regrouped), plain);
+}
+
+Value max_pool(Value x, Sliding sliding) {
+  sliding.window.function = Function::Maximum;
+  return pool(x, sliding);
+}
+
+Value average_pool(Value x, Sliding sliding, bool count_padding) {
+  sliding.window.function = Function::Add;
+  const Window& window = sliding.window;
+  const Value total = pool(widen(x), sliding);
+  Value count = size_scalar(x.graph(), 1);
+  for (int axis = 0; axis < axis_count(window); ++axis) {
+    const bool is_padded = window.padding[axis] != 0 || sliding.padding_after[axis] != 0;
+    const Dim& size = x.size(axis + 1);
+    if (!sliding.ceil_mode && (count_padding || !is_padded)) {
+      count = count * size_scalar(x.graph(), window.size[axis]);
+    } else if (count_padding) {
+      count =
+          count * taps_inside(total, window, axis, -window.padding[axis], size + sliding.padding_after[axis]);
+    } else {
+      count = count * taps_inside(total, window, axis, 0, size);
+    }
+  }
+  return cast(total / cast(count, total.dtype()), x.dtype());
+}
+
+Value window_contents(Value x, const Window& window, const Shape& result_shape, const Scalar& fill) {
+  Graph& graph = x.graph();
+  const int axes = axis_count(window);
+  Shape shape(result_shape.begin(), result_shape.end() - 1);
+  shape.insert(shape.end(), window.size.begin(), window.size.end());
+  shape.push_back(x.size(-1));
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  std::vector<Value> positions = {iota(graph, shape, 0)};
+  for (int axis = 0; axis < axes; ++axis) {
+    before[axis + 1] = window.padding[axis];
+    after[axis + 1] = (result_shape[axis + 1] - 1) * window.strides[axis] + reach(window, axis) -
+                      window.padding[axis] - x.size(axis + 1);
+    positions.push_back(iota(graph, shape, 1 + axis) * size_scalar(graph, window.strides[axis]) +
+                        iota(graph, shape, 1 + axes + axis) * size_scalar(graph, window.dilations[axis]));
+  }
+  positions.push_back(iota(graph, shape, 1 + 2 * axes));
+  const Value padded = pad(x, before, after, constant(graph, Tensor::filled(fill)));
+  return gather(padded, std::move(positions), shape, {.checked = false});
+}
+
+}  // namespace castiron

@@ -1,0 +1,28 @@
+// Sliding-window ops. All take and give [batch, space..., channels].
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace castiron {
+
+struct Sliding {
+  Window window;
+  Shape padding_after;
+  // Whether a last, partial window counts. One that would start in the padding never does.
+  bool ceil_mode = false;
+};
+
+// Sets the padding so that each axis of the result is ceil(size / stride).
+void pad_to_same(Sliding& sliding, Value x, bool extra_goes_after);
+
+// `filters` is [filters, window..., channels / groups].
+Value convolve(Value x, Value filters, const Sliding& sliding);
+// `filters` is [channels, window..., filters / groups]; the padding is cropped from the result.
+Value convolve_transposed(Value x, Value filters, const Sliding& sliding);
+Value max_pool(Value x, Sliding sliding);
+Value average_pool(Value x, Sliding sliding, bool count_padding);
+
+// What each window sees: [batch, result space..., window..., channels].
+Value window_contents(Value x, const Window& window, const Shape& result_shape, const Scalar& fill);
+
+}  // namespace castiron

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "import/source_graph.hpp"
+
+namespace castiron {
+
+enum class Precision : uint8_t { Exact, Tf32, Fp16, Bf16 };
+
+struct Options {
+  enum class Device : uint8_t { Cpu, Cuda, Reference };
+
+  Device device = Device::Cpu;
+  int ordinal = 0;
+  // If not 0, kernels are compiled for this compute capability, as in 90, with no GPU at hand. Such an engine
+  // cannot run.
+  int architecture = 0;
+  Precision precision = Precision::Exact;
+  std::vector<std::string> keep_fp32;
+  std::map<std::string, std::vector<SourceAxis>> shapes;
+  std::vector<std::string> outputs;  // empty for the model's own
+  int threads = 0;                   // 0 for every available core
+  bool tune = false;
+  std::string cache_dir;  // empty for no cache
+};
+
+// Applies `shapes` and `outputs` to a model, and drops the nodes that it then does not need.
+void apply_options(SourceGraph& source, const Options& options);
+
+}  // namespace castiron

@@ -1,0 +1,70 @@
+// The converters of the default ONNX domain, one file for each family.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "builder/contents.hpp"
+#include "import/converter.hpp"
+
+namespace castiron::onnx {
+
+class Ops {
+ public:
+  explicit Ops(Registry& registry) : registry_(registry) {}
+
+  void add(std::string op, DTypeSet dtypes, std::vector<std::string_view> attributes,
+           std::function<Results(const Call&)> convert) {
+    registry_.add("onnx", std::move(op), {dtypes, std::move(attributes), std::move(convert)});
+  }
+
+ private:
+  Registry& registry_;
+};
+
+void add_elementwise(Ops& ops);
+void add_activations(Ops& ops);
+void add_sources(Ops& ops);
+void add_movement(Ops& ops);
+void add_indexing(Ops& ops);
+void add_reductions(Ops& ops);
+void add_norms(Ops& ops);
+void add_layers(Ops& ops);
+
+inline void add_converters(Registry& registry) {
+  Ops ops(registry);
+  for (const auto add : {add_elementwise, add_activations, add_sources, add_movement, add_indexing,
+                         add_reductions, add_norms, add_layers}) {
+    add(ops);
+  }
+}
+
+// A list that early opsets give as an attribute and later ones as an input.
+inline std::optional<Shape> dims_from(const Call& call, std::string_view attribute, size_t input) {
+  if (const auto numbers = call.optional_attribute<Extents>(attribute)) return to_shape(*numbers);
+  if (const Value value = call.optional_input(input)) return symbolic_contents(value);
+  return std::nullopt;
+}
+
+inline std::optional<Extents> integers_from(const Call& call, std::string_view attribute, size_t input) {
+  if (const Value value = call.optional_input(input)) return integer_contents(value);
+  return call.optional_attribute<Extents>(attribute);
+}
+
+template <class T>
+T required(std::optional<T> value, std::string_view name) {
+  if (!value) fail(Fault::Model, "'{}' is missing", name);
+  return std::move(*value);
+}
+
+// The only element of a list.
+template <class T>
+T only(const std::vector<T>& items, std::string_view name) {
+  if (items.size() != 1) fail(Fault::Model, "'{}' must have one element, but has {}", name, items.size());
+  return items[0];
+}
+
+}  // namespace castiron::onnx

@@ -1,0 +1,114 @@
+#include <cmath>
+
+#include "builder/pointwise.hpp"
+#include "import/onnx/converters.hpp"
+#include "import/onnx/element_type.hpp"
+
+namespace castiron::onnx {
+namespace {
+
+Value fold_inputs(Function function, const Call& call) {
+  Value result;
+  for (const Value input : call.inputs()) result = result ? binary(function, result, input) : input;
+  return result;
+}
+
+Value is_infinite(const Call& call) {
+  const Value x = call.input(0);
+  const auto detects = [&](std::string_view attribute, double infinity) {
+    return equal(x, scalar_like(x, call.flag(attribute, true) ? infinity : NAN));
+  };
+  return binary(Function::Or, detects("detect_positive", INFINITY), detects("detect_negative", -INFINITY));
+}
+
+Value clip(const Call& call) {
+  Value x = call.input(0);
+  const auto bound = [&](std::string_view attribute, size_t input) {
+    const auto number = call.optional_attribute<double>(attribute);
+    return number ? scalar_like(x, *number) : call.optional_input(input);
+  };
+  if (const Value low = bound("min", 1)) x = maximum(x, low);
+  if (const Value high = bound("max", 2)) x = minimum(x, high);
+  return x;
+}
+
+void add_function(Ops& ops, std::string op, Function function, DTypeSet dtypes) {
+  ops.add(std::move(op), dtypes, {}, [function](const Call& call) {
+    if (info(function).arity == 1) return unary(function, call.input(0));
+    return binary(function, call.input(0), call.input(1));
+  });
+}
+
+}  // namespace
+
+void add_elementwise(Ops& ops) {
+  using enum Function;
+  for (const auto& [op, function] :
+       std::initializer_list<std::pair<const char*, Function>>{{"Abs", Abs},
+                                                               {"Acos", Acos},
+                                                               {"Acosh", Acosh},
+                                                               {"Add", Add},
+                                                               {"Asin", Asin},
+                                                               {"Asinh", Asinh},
+                                                               {"Atan", Atan},
+                                                               {"Atanh", Atanh},
+                                                               {"Ceil", Ceil},
+                                                               {"Cos", Cos},
+                                                               {"Cosh", Cosh},
+                                                               {"Div", Divide},
+                                                               {"Equal", Equal},
+                                                               {"Erf", Erf},
+                                                               {"Exp", Exp},
+                                                               {"Floor", Floor},
+                                                               {"IsNaN", IsNan},
+                                                               {"Less", Less},
+                                                               {"LessOrEqual", LessEqual},
+                                                               {"Log", Log},
+                                                               {"Mul", Multiply},
+                                                               {"Neg", Negate},
+                                                               {"Round", Round},
+                                                               {"Sigmoid", Sigmoid},
+                                                               {"Sign", Sign},
+                                                               {"Sin", Sin},
+                                                               {"Sinh", Sinh},
+                                                               {"Sqrt", Sqrt},
+                                                               {"Sub", Subtract},
+                                                               {"Tan", Tan},
+                                                               {"Tanh", Tanh}}) {
+    add_function(ops, op, function, info(function).accepts);
+  }
+  for (const auto& [op, function] : {std::pair("And", And), {"Or", Or}, {"Xor", Xor}, {"Not", Not}}) {
+    add_function(ops, op, function, bools);
+    add_function(ops, std::string("Bitwise") + op, function, integers);
+  }
+  ops.add("Greater", numbers, {}, [](const Call& call) { return less(call.input(1), call.input(0)); });
+  ops.add("GreaterOrEqual", numbers, {},
+          [](const Call& call) { return less_equal(call.input(1), call.input(0)); });
+  ops.add("Reciprocal", floats, {},
+          [](const Call& call) { return scalar_like(call.input(0), 1) / call.input(0); });
+  ops.add("Pow", numbers, {}, [](const Call& call) { return power(call.input(0), call.input(1)); });
+  ops.add("Mod", numbers, {"fmod"}, [](const Call& call) {
+    return binary(call.flag("fmod") ? Remainder : Modulo, call.input(0), call.input(1));
+  });
+  ops.add("BitShift", integers, {"direction"}, [](const Call& call) {
+    return binary(call.choice<Function>("direction", {{"LEFT", ShiftLeft}, {"RIGHT", ShiftRight}}),
+                  call.input(0), call.input(1));
+  });
+  ops.add("Min", numbers, {}, [](const Call& call) { return fold_inputs(Minimum, call); });
+  ops.add("Max", numbers, {}, [](const Call& call) { return fold_inputs(Maximum, call); });
+  ops.add("Sum", floats, {}, [](const Call& call) { return fold_inputs(Add, call); });
+  ops.add("Mean", floats, {}, [](const Call& call) {
+    return fold_inputs(Add, call) / static_cast<double>(call.inputs().size());
+  });
+  ops.add("IsInf", floats, {"detect_negative", "detect_positive"}, is_infinite);
+  ops.add("Clip", numbers, {"min", "max"}, clip);
+  ops.add("Where", bools, {},
+          [](const Call& call) { return select(call.input(0), call.input(1), call.input(2)); });
+  // saturate and round_mode bear on 8-bit floats alone.
+  ops.add("Cast", all_dtypes, {"to", "saturate", "round_mode"},
+          [](const Call& call) { return cast(call.input(0), element_type(call.attribute<int64_t>("to"))); });
+  ops.add("CastLike", all_dtypes, {"saturate", "round_mode"},
+          [](const Call& call) { return cast(call.input(0), call.input(1).dtype()); });
+}
+
+}  // namespace castiron::onnx

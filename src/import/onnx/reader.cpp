@@ -1,0 +1,238 @@
+// Field numbers are those of onnx.proto.
+#include "import/onnx/reader.hpp"
+
+#include <algorithm>
+
+#include "import/onnx/element_type.hpp"
+#include "import/onnx/tensor_reader.hpp"
+#include "import/onnx/wire.hpp"
+
+namespace castiron::onnx {
+namespace {
+
+constexpr int oldest_opset = 7;
+constexpr int nesting_limit = 32;
+
+std::string dialect_of(const std::string& domain) {
+  return domain.empty() || domain == "ai.onnx" ? "onnx" : domain;
+}
+
+SourceAxis read_axis(Message message) {
+  SourceAxis axis;
+  while (const uint32_t field = message.next()) {
+    if (field == 1) {
+      if (const int64_t size = message.integer(); size >= 0) axis.size = size;
+    } else if (field == 2) {
+      axis.name = message.string();
+    } else {
+      message.skip();
+    }
+  }
+  return axis;
+}
+
+void read_tensor_type(Message message, SourcePort& port) {
+  while (const uint32_t field = message.next()) {
+    if (field == 1) {
+      if (const int64_t code = message.integer(); code != 0) port.dtype = element_type(code);
+    } else if (field == 2) {
+      port.shape.emplace();
+      for (Message shape(message.bytes()); shape.next() != 0;)
+        port.shape->push_back(read_axis(Message(shape.bytes())));
+    } else {
+      message.skip();
+    }
+  }
+}
+
+SourcePort read_port(Message message) {
+  SourcePort port;
+  while (const uint32_t field = message.next()) {
+    if (field == 1) {
+      port.name = message.string();
+    } else if (field == 2) {
+      Message type(message.bytes());
+      while (const uint32_t kind = type.next()) {
+        if (kind == 1) {
+          read_tensor_type(Message(type.bytes()), port);
+        } else if (kind == 6) {
+          type.skip();
+        } else {
+          fail(Fault::Unsupported,
+               "{} is a sequence, map, optional or sparse value; only tensors are supported",
+               quote(port.name));
+        }
+      }
+    } else {
+      message.skip();
+    }
+  }
+  return port;
+}
+
+class ModelReader {
+ public:
+  explicit ModelReader(TensorReader tensors) : tensors_(std::move(tensors)) {}
+
+  SourceGraph read(Message message) {
+    std::optional<protozero::data_view> graph;
+    while (const uint32_t field = message.next()) {
+      if (field == 7) {
+        graph = message.bytes();
+      } else if (field == 8) {
+        read_opset(Message(message.bytes()));
+      } else {
+        message.skip();
+      }
+    }
+    if (!graph || versions_.empty()) {
+      fail(Fault::Model,
+           "expected an ONNX model, but found no {}. The file may be truncated, or of another kind.",
+           graph ? "opset" : "graph");
+    }
+    SourceGraph source = read_graph(Message(*graph), 0);
+    for (const auto& [location, file] : tensors_.external_files()) source.files.push_back(file);
+    for (const SourcePort& input : source.inputs) {
+      if (!input.dtype) fail(Fault::Model, "the input {} has no element type", quote(input.name));
+    }
+    if (source.outputs.empty()) fail(Fault::Model, "the graph has no outputs");
+    return source;
+  }
+
+ private:
+  void read_opset(Message message) {
+    std::string domain;
+    int64_t version = 0;
+    while (const uint32_t field = message.next()) {
+      if (field == 1) {
+        domain = message.string();
+      } else {
+        version = message.integer();
+      }
+    }
+    if (dialect_of(domain) == "onnx" && version < oldest_opset) {
+      fail(Fault::Unsupported,
+           "the model uses opset {}, but the oldest supported is {}. Upgrade it with onnx.version_converter.",
+           version, oldest_opset);
+    }
+    versions_[dialect_of(domain)] = static_cast<int>(version);
+  }
+
+  SourceGraph read_graph(Message message, int depth) {
+    if (depth > nesting_limit) fail(Fault::Model, "subgraphs are nested more than {} deep", nesting_limit);
+    SourceGraph graph;
+    while (const uint32_t field = message.next()) {
+      switch (field) {
+        case 1: graph.nodes.push_back(read_node(Message(message.bytes()), depth)); break;
+        case 5: graph.weights.insert(tensors_.read(message.bytes())); break;
+        case 11: graph.inputs.push_back(read_port(Message(message.bytes()))); break;
+        case 12: graph.outputs.push_back(read_port(Message(message.bytes()))); break;
+        case 15: fail(Fault::Unsupported, "sparse initializers are not supported");
+        default: message.skip();
+      }
+    }
+    // Old exporters list every weight as an input too.
+    std::erase_if(graph.inputs, [&](const SourcePort& input) { return graph.weights.contains(input.name); });
+    return graph;
+  }
+
+  SourceNode read_node(Message message, int depth) {
+    SourceNode node;
+    std::string domain;
+    while (const uint32_t field = message.next()) {
+      switch (field) {
+        case 1: node.inputs.push_back(message.string()); break;
+        case 2: node.outputs.push_back(message.string()); break;
+        case 3: node.name = message.string(); break;
+        case 4: node.op = message.string(); break;
+        case 5: node.attributes.insert(read_attribute(Message(message.bytes()), depth)); break;
+        case 7: domain = message.string(); break;
+        default: message.skip();
+      }
+    }
+    if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
+    node.dialect = dialect_of(domain);
+    if (versions_.contains(node.dialect)) {
+      node.version = versions_[node.dialect];
+    } else if (node.dialect == "onnx") {
+      fail(Fault::Model, "node {} is of the default domain, for which the model names no opset",
+           quote(node.name));
+    }
+    return node;
+  }
+
+  std::pair<std::string, SourceAttribute> read_attribute(Message message, int depth) {
+    std::string name;
+    int64_t type = 0;
+    std::optional<SourceAttribute> single;
+    std::vector<double> reals;
+    Extents integers;
+    while (const uint32_t field = message.next()) {
+      switch (field) {
+        case 1: name = message.string(); break;
+        case 2: single = double{message.single()}; break;
+        case 3: single = message.integer(); break;
+        case 4: single = message.string(); break;
+        case 5: single = tensors_.read(message.bytes()).second; break;
+        case 6:
+          single = std::make_shared<const SourceGraph>(read_graph(Message(message.bytes()), depth + 1));
+          break;
+        case 7: message.append_singles(reals); break;
+        case 8: message.append_integers(integers); break;
+        case 20: type = message.integer(); break;
+        default: message.skip();
+      }
+    }
+    if (single) return {name, std::move(*single)};
+    // A writer may leave out a value that is zero or empty.
+    switch (type) {
+      case 1: return {name, 0.0};
+      case 2: return {name, int64_t{0}};
+      case 3: return {name, std::string()};
+      case 6: return {name, std::move(reals)};
+      case 7: return {name, std::move(integers)};
+      default: return {name, Unreadable{text("has the unsupported attribute type {}", type)}};
+    }
+  }
+
+  TensorReader tensors_;
+  std::map<std::string, int> versions_;
+};
+
+SourceGraph read_model(std::span<const std::byte> bytes, TensorReader tensors) {
+  try {
+    return ModelReader(std::move(tensors))
+        .read(Message({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+  } catch (const protozero::end_of_buffer_exception&) {
+    fail(Fault::Model,
+         "expected an ONNX model, but a field runs past the end of its {} bytes. The file is truncated or of "
+         "another kind; download or export it again.",
+         bytes.size());
+  } catch (const protozero::exception&) {
+    fail(Fault::Model,
+         "expected an ONNX model, but these {} bytes are not one. The file is damaged or of another kind.",
+         bytes.size());
+  }
+}
+
+}  // namespace
+
+SourceGraph read_file(const std::string& path) {
+  const auto file = std::make_shared<const MappedFile>(path);
+  try {
+    SourceGraph source =
+        read_model(file->bytes(), TensorReader(file, std::filesystem::path(path).parent_path()));
+    source.files.push_back(file);
+    return source;
+  } catch (Error& error) {
+    error.add_context(text("reading {}", quote(path)));
+    throw;
+  }
+}
+
+SourceGraph read_bytes(std::span<const std::byte> bytes) {
+  const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
+  return read_model(*copy, TensorReader(copy, std::nullopt));
+}
+
+}  // namespace castiron::onnx

@@ -1,0 +1,82 @@
+#include "builder/movement.hpp"
+#include "builder/pointwise.hpp"
+#include "builder/reduction.hpp"
+#include "import/onnx/converters.hpp"
+#include "ir/indexing.hpp"
+
+namespace castiron::onnx {
+namespace {
+
+using Reducer = Value (*)(Value, const Axes&);
+
+Value drop_axes_unless_kept(const Call& call, Value reduced, const Axes& axes) {
+  return call.flag("keepdims", true) ? reduced : squeeze(reduced, axes);
+}
+
+Value reduce_op(const Call& call, Reducer reducer) {
+  const Value x = call.input(0);
+  Axes axes = normalise_axes(integers_from(call, "axes", 1).value_or(Extents()), x.rank());
+  if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = axis_range(0, x.rank());
+  return drop_axes_unless_kept(call, cast(reducer(widen(x), axes), x.dtype()), axes);
+}
+
+Value as_float(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::Float64); }
+
+Value log_sum_exp(Value x, const Axes& axes) {
+  x = as_float(x);
+  const Value largest = reduce(Function::Maximum, x, axes);
+  // An infinite shift would turn an infinite result into NaN.
+  const Value shift = select(unary(Function::IsNan, largest - largest), scalar_like(x, 0), largest);
+  return unary(Function::Log, sum(unary(Function::Exp, x - shift), axes)) + shift;
+}
+
+Value arg_op(const Call& call, Function function) {
+  const int axis = normalise_axis(call.integer("axis", 0), call.input(0).rank());
+  return drop_axes_unless_kept(
+      call, arg_extreme(function, call.input(0), axis, call.flag("select_last_index")), {axis});
+}
+
+// Before opset 13 these flatten the value from `axis` on.
+Axes softmax_axes(const Call& call) {
+  const int rank = call.input(0).rank();
+  if (call.version() < 13) return axis_range(normalise_axis(call.integer("axis", 1), rank), rank);
+  return {normalise_axis(call.integer("axis", -1), rank)};
+}
+
+Axes spatial_axes(Value x) { return axis_range(2, x.rank()); }
+
+}  // namespace
+
+void add_reductions(Ops& ops) {
+  const auto add = [&](std::string op, DTypeSet dtypes, Reducer reducer) {
+    ops.add(std::move(op), dtypes, {"axes", "keepdims", "noop_with_empty_axes"},
+            [reducer](const Call& call) { return reduce_op(call, reducer); });
+  };
+  add("ReduceSum", numbers, sum);
+  add("ReduceMean", numbers, mean);
+  add("ReduceProd", numbers, [](Value x, const Axes& axes) { return reduce(Function::Multiply, x, axes); });
+  add("ReduceMin", all_dtypes, [](Value x, const Axes& axes) { return reduce(Function::Minimum, x, axes); });
+  add("ReduceMax", all_dtypes, [](Value x, const Axes& axes) { return reduce(Function::Maximum, x, axes); });
+  add("ReduceSumSquare", numbers, [](Value x, const Axes& axes) { return sum(x * x, axes); });
+  add("ReduceL1", numbers, [](Value x, const Axes& axes) { return sum(unary(Function::Abs, x), axes); });
+  add("ReduceL2", numbers,
+      [](Value x, const Axes& axes) { return unary(Function::Sqrt, as_float(sum(x * x, axes))); });
+  add("ReduceLogSum", numbers,
+      [](Value x, const Axes& axes) { return unary(Function::Log, as_float(sum(x, axes))); });
+  add("ReduceLogSumExp", numbers, log_sum_exp);
+  ops.add("ArgMin", numbers, {"axis", "keepdims", "select_last_index"},
+          [](const Call& call) { return arg_op(call, Function::Minimum); });
+  ops.add("ArgMax", numbers, {"axis", "keepdims", "select_last_index"},
+          [](const Call& call) { return arg_op(call, Function::Maximum); });
+  ops.add("Softmax", floats, {"axis"},
+          [](const Call& call) { return softmax(call.input(0), softmax_axes(call)); });
+  ops.add("LogSoftmax", floats, {"axis"},
+          [](const Call& call) { return log_softmax(call.input(0), softmax_axes(call)); });
+  ops.add("GlobalAveragePool", floats, {},
+          [](const Call& call) { return mean(call.input(0), spatial_axes(call.input(0))); });
+  ops.add("GlobalMaxPool", floats, {}, [](const Call& call) {
+    return reduce(Function::Maximum, call.input(0), spatial_axes(call.input(0)));
+  });
+}
+
+}  // namespace castiron::onnx

@@ -1,0 +1,127 @@
+#include "import/onnx/tensor_reader.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "import/onnx/element_type.hpp"
+#include "import/onnx/wire.hpp"
+#include "support/arithmetic.hpp"
+
+namespace castiron::onnx {
+namespace {
+
+struct Fields {
+  std::string name;
+  Extents shape;
+  int64_t type = 0;
+  std::optional<protozero::data_view> raw;
+  std::vector<double> reals;
+  std::vector<int64_t> integers;
+  std::map<std::string, std::string> external;
+  bool is_external = false;
+};
+
+std::pair<std::string, std::string> read_entry(Message message) {
+  std::pair<std::string, std::string> entry;
+  while (const uint32_t field = message.next()) (field == 1 ? entry.first : entry.second) = message.string();
+  return entry;
+}
+
+Fields read_fields(Message message) {
+  Fields fields;
+  while (const uint32_t field = message.next()) {
+    switch (field) {
+      case 1: message.append_integers(fields.shape); break;
+      case 2: fields.type = message.integer(); break;
+      case 4: message.append_singles(fields.reals); break;
+      case 5:
+      case 7:
+      case 11: message.append_integers(fields.integers); break;
+      case 8: fields.name = message.string(); break;
+      case 9: fields.raw = message.bytes(); break;
+      case 10: message.append_doubles(fields.reals); break;
+      case 13: fields.external.insert(read_entry(Message(message.bytes()))); break;
+      case 14: fields.is_external = message.integer() == 1; break;
+      default: message.skip();
+    }
+  }
+  return fields;
+}
+
+// 16-bit floats are listed as their bit patterns, so copying the low bytes serves them and the integers.
+Tensor from_lists(const Fields& fields, DType dtype, int64_t count) {
+  const bool is_real = is_float(dtype) && !is_half(dtype);
+  const int64_t found = is_real ? std::ssize(fields.reals) : std::ssize(fields.integers);
+  if (found != count)
+    fail(Fault::Model, "its shape {} needs {} elements, but it has {}", fields.shape, count, found);
+  Tensor tensor(dtype, fields.shape);
+  for (int64_t i = 0; i < count; ++i) {
+    if (is_real) {
+      tensor.set(i, Scalar::from_real(dtype, fields.reals[i]));
+    } else {
+      std::memcpy(tensor.mutable_data() + i * byte_width(dtype), &fields.integers[i], byte_width(dtype));
+    }
+  }
+  return tensor;
+}
+
+int64_t number_at(const std::map<std::string, std::string>& keys, const std::string& key, int64_t usual) {
+  const auto found = keys.find(key);
+  if (found == keys.end()) return usual;
+  const std::string& digits = found->second;
+  int64_t number = -1;
+  std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (number < 0)
+    fail(Fault::Model, "the {} of its external data is {}, which is no size", key, quote(digits));
+  return number;
+}
+
+}  // namespace
+
+std::pair<std::string, Tensor> TensorReader::read(protozero::data_view message) {
+  const Fields fields = read_fields(Message(message));
+  try {
+    const DType dtype = element_type(fields.type);
+    if (std::ranges::any_of(fields.shape, [](int64_t size) { return size < 0; })) {
+      fail(Fault::Model, "its shape {} has a negative size", fields.shape);
+    }
+    const int64_t count = checked_product(fields.shape);
+    const int64_t size = checked_multiply(count, byte_width(dtype));
+    if (fields.is_external)
+      return {fields.name, Tensor(dtype, fields.shape, map_external(fields.external, size))};
+    if (!fields.raw) return {fields.name, from_lists(fields, dtype, count)};
+    if (std::ssize(*fields.raw) != size) {
+      fail(Fault::Model, "{}{} needs {} bytes, but it has {}", dtype, fields.shape, size, fields.raw->size());
+    }
+    return {fields.name,
+            Tensor(dtype, fields.shape, {owner_, reinterpret_cast<const std::byte*>(fields.raw->data())})};
+  } catch (Error& error) {
+    error.add_context(text("tensor {}", quote(fields.name)));
+    throw;
+  }
+}
+
+std::shared_ptr<const std::byte> TensorReader::map_external(const std::map<std::string, std::string>& keys,
+                                                            int64_t size) {
+  const std::string location = keys.contains("location") ? keys.at("location") : "";
+  if (!folder_) {
+    fail(Fault::Model, "its data is in the file {}. Pass the model's path, not its bytes.", quote(location));
+  }
+  // Symbolic links are followed, since a Hugging Face cache is made of them.
+  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      location.find('\0') != std::string::npos) {
+    fail(Fault::Model, "its external data {} is outside the model's folder", quote(location));
+  }
+  auto& file = files_[relative.string()];
+  if (!file) file = std::make_shared<MappedFile>((*folder_ / relative).string());
+  const int64_t offset = number_at(keys, "offset", 0);
+  if (number_at(keys, "length", size) != size || checked_add(offset, size) > std::ssize(file->bytes())) {
+    fail(Fault::Model, "it needs {} bytes from offset {} of {}, which has {}. The file may be truncated.",
+         size, offset, quote(location), file->bytes().size());
+  }
+  return {file, file->bytes().data() + offset};
+}
+
+}  // namespace castiron::onnx

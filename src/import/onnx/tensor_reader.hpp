@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <protozero/data_view.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "import/source_graph.hpp"
+
+namespace castiron::onnx {
+
+// Reads TensorProto messages, without copying raw or external data.
+class TensorReader {
+ public:
+  // `owner` keeps the messages' bytes alive. External data is refused without a `folder`.
+  TensorReader(std::shared_ptr<const void> owner, std::optional<std::filesystem::path> folder)
+      : owner_(std::move(owner)), folder_(std::move(folder)) {}
+
+  std::pair<std::string, Tensor> read(protozero::data_view message);
+
+  const std::map<std::string, std::shared_ptr<const MappedFile>>& external_files() const { return files_; }
+
+ private:
+  std::shared_ptr<const std::byte> map_external(const std::map<std::string, std::string>& keys, int64_t size);
+
+  std::shared_ptr<const void> owner_;
+  std::optional<std::filesystem::path> folder_;
+  std::map<std::string, std::shared_ptr<const MappedFile>> files_;
+};
+
+}  // namespace castiron::onnx

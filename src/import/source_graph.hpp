@@ -1,0 +1,58 @@
+// A model as its framework wrote it: named ops and weights, not yet typed. Every reader fills one.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/tensor.hpp"
+#include "support/mapped_file.hpp"
+
+namespace castiron {
+
+struct SourceGraph;
+
+// Something that a reader recognised but cannot represent. It is refused only if a converter needs it.
+struct Unreadable {
+  std::string reason;
+};
+
+using SourceAttribute = std::variant<int64_t, double, std::string, Tensor, Extents, std::vector<double>,
+                                     std::shared_ptr<const SourceGraph>, Unreadable>;
+
+struct SourceNode {
+  std::string dialect;
+  std::string op;
+  int version = 0;  // of the dialect
+  std::string name;
+  std::vector<std::string> inputs;  // "" for an omitted one
+  std::vector<std::string> outputs;
+  std::map<std::string, SourceAttribute, std::less<>> attributes;
+};
+
+struct SourceAxis {
+  std::optional<int64_t> size;  // absent if it is free
+  std::string name;             // may be empty
+};
+
+// A graph input or output, as declared.
+struct SourcePort {
+  std::string name;
+  std::optional<DType> dtype;
+  std::optional<std::vector<SourceAxis>> shape;  // absent if even the rank is unknown
+};
+
+struct SourceGraph {
+  std::vector<SourcePort> inputs;
+  std::vector<SourcePort> outputs;
+  std::map<std::string, Tensor, std::less<>> weights;
+  std::vector<SourceNode> nodes;  // each after those that it reads
+  // The files that the weights point into.
+  std::vector<std::shared_ptr<const MappedFile>> files;
+};
+
+}  // namespace castiron

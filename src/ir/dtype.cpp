@@ -1,0 +1,53 @@
+#include "ir/dtype.hpp"
+
+#include <array>
+#include <vector>
+
+#include "support/text.hpp"
+
+namespace castiron {
+namespace {
+
+struct Row {
+  std::string_view name;
+  int bits;
+};
+
+constexpr std::array<Row, dtype_count> table = {{
+    {"bool", 8},
+    {"int8", 8},
+    {"int16", 16},
+    {"int32", 32},
+    {"int64", 64},
+    {"uint8", 8},
+    {"uint16", 16},
+    {"uint32", 32},
+    {"uint64", 64},
+    {"float16", 16},
+    {"bfloat16", 16},
+    {"float32", 32},
+    {"float64", 64},
+}};
+
+}  // namespace
+
+std::string to_string(DType dtype) { return std::string(table[static_cast<int>(dtype)].name); }
+
+std::optional<DType> dtype_named(std::string_view name) {
+  for (int code = 0; code < dtype_count; ++code) {
+    if (table[code].name == name) return static_cast<DType>(code);
+  }
+  return std::nullopt;
+}
+
+int bit_width(DType dtype) { return table[static_cast<int>(dtype)].bits; }
+
+std::string to_string(DTypeSet set) {
+  std::vector<DType> members;
+  for (int code = 0; code < dtype_count; ++code) {
+    if (set.contains(static_cast<DType>(code))) members.push_back(static_cast<DType>(code));
+  }
+  return join(members);
+}
+
+}  // namespace castiron

@@ -1,0 +1,45 @@
+// Small matchers that the recognising passes share.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace castiron {
+
+// The number that fills a float value.
+inline std::optional<double> number_in(Value value) {
+  const auto number = is_float(value.dtype()) ? uniform_value(value) : std::nullopt;
+  return number ? std::optional(number->real()) : std::nullopt;
+}
+
+// The other operand, if `value` applies `function` to `known` and something else, in either order.
+inline Value other_operand(Value value, Function function, Value known) {
+  if (!value.is(function)) return {};
+  return value.input(0) == known ? value.input(1) : value.input(1) == known ? value.input(0) : Value();
+}
+
+struct WithNumber {
+  Value value;
+  double number;
+};
+
+// For x + c or c + x, and likewise for another commutative function.
+inline std::optional<WithNumber> with_number(Value value, Function function) {
+  for (int side = 0; side < 2 && value.is(function); ++side) {
+    if (const auto number = number_in(value.input(side))) return WithNumber{value.input(1 - side), *number};
+  }
+  return std::nullopt;
+}
+
+// For x * c, c * x or x / c.
+inline std::optional<WithNumber> as_scaled(Value value) {
+  if (!value.is(Function::Divide)) return with_number(value, Function::Multiply);
+  const auto divisor = number_in(value.input(1));
+  return divisor && *divisor != 0 ? std::optional(WithNumber{value.input(0), 1 / *divisor}) : std::nullopt;
+}
+
+inline Value unbroadcast(Value value) { return value.is(Op::Broadcast) ? value.input(0) : value; }
+
+}  // namespace castiron

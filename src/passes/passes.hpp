@@ -1,0 +1,46 @@
+// Each pass is one function and one file. pipeline.cpp puts them in order.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "ir/target.hpp"
+
+namespace castiron {
+
+// GELU and SiLU, from their spelled-out forms.
+GraphPtr recognise_activations(const Graph& graph);
+
+// LayerNorm, RmsNorm and Softmax, from their spelled-out forms.
+GraphPtr recognise_norms(const Graph& graph);
+
+// softmax(q k * scale + mask) v, with the mask split into causality and the rest.
+GraphPtr recognise_attention(const Graph& graph);
+
+// Chooses layouts by moving transposes toward the outputs, where they meet their inverses and cancel.
+GraphPtr sink_transposes(const Graph& graph);
+
+// Computes what depends on constants alone, unless the result would be much larger than they are.
+GraphPtr fold_constants(const Graph& graph, Evaluator& evaluator);
+
+// Moves the scales after a product or convolution, as a batch norm has them, into its weights.
+GraphPtr fold_scales(const Graph& graph);
+
+// Joins products that share their left operand, such as the Q, K and V projections.
+GraphPtr merge_products(const Graph& graph);
+
+// Runs float32 products, and the activations between them, in `half`, except at nodes whose origin matches
+// one of the globs.
+GraphPtr reduce_precision(const Graph& graph, DType half, const std::vector<std::string>& keep_fp32);
+
+// Runs 16-bit products in float32.
+GraphPtr widen_products(const Graph& graph);
+
+// Turns convolutions into the forms that kernels are good at.
+GraphPtr reshape_convolutions(const Graph& graph, const Target& target);
+
+// Decomposes what the target has no kernel for.
+GraphPtr decompose_for(const Graph& graph, const Target& target);
+
+}  // namespace castiron

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "ir/target.hpp"
+
+namespace castiron {
+
+struct PassOptions {
+  std::optional<DType> half;  // the type of reduced precision, if any
+  std::vector<std::string> keep_fp32;
+};
+
+// Gives a graph that has only what the target has kernels for, and no dead nodes.
+GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evaluator,
+                  const PassOptions& options);
+
+}  // namespace castiron

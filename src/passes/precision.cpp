@@ -1,0 +1,80 @@
+// A float32 value is "narrowed" when its new value is a half. Narrowing starts at products and norms, and
+// spreads only through ops whose other operands are narrowed too, or are constants that fit. So masks,
+// positions and sums stay float32, as does whatever follows an explicit cast.
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "builder/pointwise.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
+#include "passes/weights.hpp"
+
+namespace castiron {
+namespace {
+
+bool is_product(Value value) { return value.is(Op::MatMul) || value.is(Op::Conv) || value.is(Op::Attention); }
+
+// The op with its operands of type `from` cast to `to`. An attention's bias is always float32.
+Value copy_as(Rewriter& rewriter, Value old, DType from, DType to) {
+  std::vector<Value> operands = rewriter.inputs_of(old);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (old->inputs[i].dtype() == from)
+      operands[i] = cast(operands[i], old.is(Op::Attention) && i == 3 ? DType::Float32 : to);
+  }
+  return rewriter.copy(old, std::move(operands));
+}
+
+bool keeps_range(Value value) {
+  if (value.is(Op::Reduce)) return value->get<Reduction>().function >= Function::Minimum;
+  if (value.is(Op::Pool)) return value->get<Window>().function == Function::Maximum;
+  return !value.is(Op::Cast) && !value.is(Function::Exp) && !value.is(Function::Power);
+}
+
+bool may_narrow(Rewriter& rewriter, Value old, DType half) {
+  const double limit = half == DType::Float16 ? 65504 : FLT_MAX / 2;
+  const auto is_constant = [](Value operand) { return view_base(operand).is(Op::Constant); };
+  bool any_narrowed = false;
+  for (size_t i = 0; i < (old.is(Op::Attention) ? 3 : old->inputs.size()); ++i) {
+    const Value operand = old->inputs[i];
+    if (operand.dtype() != DType::Float32) continue;
+    if (rewriter[operand].dtype() == half) {
+      any_narrowed = true;
+    } else if (is_constant(operand) ? !is_constant_within(operand, limit) : !is_product(old)) {
+      return false;
+    }
+  }
+  // A small constant such as an epsilon would lose most of its bits, or all.
+  const auto is_tiny = [&](Value operand) {
+    const auto number = uniform_value(operand);
+    return half == DType::Float16 && number && number->real() != 0 && std::abs(number->real()) < 0x1p-14;
+  };
+  return (is_product(old) || (any_narrowed && keeps_range(old))) &&
+         std::ranges::none_of(old->inputs, is_tiny);
+}
+
+}  // namespace
+
+GraphPtr reduce_precision(const Graph& graph, DType half, const std::vector<std::string>& keep_fp32) {
+  return rewrite(graph, [&](Rewriter& rewriter, Value old) -> Value {
+    if (is_view(old->op)) return {};
+    const bool kept = std::ranges::any_of(keep_fp32, [&](const std::string& glob) {
+      return fnmatch(glob.c_str(), old->origin.c_str(), 0) == 0;
+    });
+    if (kept || old.dtype() != DType::Float32) return copy_as(rewriter, old, DType::Float32, DType::Float32);
+    const Value result =
+        copy_as(rewriter, old, DType::Float32, may_narrow(rewriter, old, half) ? half : DType::Float32);
+    return old.is(Op::LayerNorm) || old.is(Op::RmsNorm) ? cast(result, half) : result;
+  });
+}
+
+GraphPtr widen_products(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& rewriter, Value old) {
+    const bool widens = is_half(old.dtype()) && (is_product(old) || old.is(Op::Pool));
+    return widens ? cast(copy_as(rewriter, old, old.dtype(), DType::Float32), old.dtype()) : Value();
+  });
+}
+
+}  // namespace castiron

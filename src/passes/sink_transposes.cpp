@@ -1,0 +1,76 @@
+// A transpose is a view, so the inverse that a node's other operands receive costs nothing by itself.
+#include <algorithm>
+
+#include "builder/movement.hpp"
+#include "builder/pointwise.hpp"
+#include "ir/indexing.hpp"
+#include "passes/matching.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
+
+namespace castiron {
+namespace {
+
+// The order of the first transposed operand that is data, preferring one that is not broadcast.
+std::optional<Axes> pending_order(std::span<const Value> operands) {
+  for (const bool broadcast : {false, true}) {
+    for (const Value operand : operands) {
+      const Value value = broadcast ? unbroadcast(operand) : operand;
+      if (value.is(Op::Transpose) && !view_base(value)->inputs.empty()) return value->get<Axes>();
+    }
+  }
+  return std::nullopt;
+}
+
+Axes moved_axes(const Axes& axes, const Axes& order) {
+  Axes moved = permuted(order, axes);
+  std::ranges::sort(moved);
+  return moved;
+}
+
+Attributes moved_attributes(Value old, const Axes& order) {
+  const Axes back = inverse(order);
+  switch (old->op) {
+    case Op::Slice:
+      return Slicing{permuted(old->get<Slicing>().starts, back), permuted(old->get<Slicing>().steps, back)};
+    case Op::Pad: return permuted(old->get<Shape>(), back);
+    case Op::Concat: return Position{order[old->get<Position>().value]};
+    case Op::Reduce:
+    case Op::Softmax:
+      return Reduction{old->get<Reduction>().function, moved_axes(old->get<Reduction>().axes, order)};
+    case Op::LayerNorm:
+    case Op::RmsNorm:
+      return Normalisation{moved_axes(old->get<Normalisation>().axes, order),
+                           old->get<Normalisation>().epsilon};
+    default: return old->attributes;
+  }
+}
+
+Value sink(Rewriter& rewriter, Value old) {
+  const bool is_dense_layer = old.is(Op::MatMul) && old.input(1).rank() == 2;
+  const bool is_resampling = old.is(Op::Gather) && old.input(0).rank() == old.rank();
+  const bool all_alike = is_pointwise(old->op) || old.is(Op::Concat);
+  const bool has_axes = old.is(Op::Slice) || old.is(Op::Pad) || old.is(Op::Reduce) ||
+                        (old->op >= Op::Softmax && old->op <= Op::RmsNorm);
+  if (!is_dense_layer && !is_resampling && !all_alike && !has_axes) return {};
+
+  std::vector<Value> inputs = rewriter.inputs_of(old);
+  const auto order = pending_order(std::span(inputs).first(all_alike ? inputs.size() : 1));
+  if (!order || (is_dense_layer && order->back() != old.rank() - 1)) return {};
+  const Axes back = inverse(*order);
+  for (size_t i = 0; i < (all_alike || is_resampling ? inputs.size() : 1); ++i)
+    inputs[i] = transpose(inputs[i], back);
+  if (is_resampling)
+    std::ranges::copy(permuted(std::vector(inputs.begin() + 1, inputs.end()), back), inputs.begin() + 1);
+  const Value result = is_pointwise(old->op)
+                           ? repeat_pointwise(*old, inputs)
+                           : rewriter.graph().add(old->op, inputs, moved_attributes(old, *order),
+                                                  {old.dtype(), permuted(old.shape(), back)});
+  return transpose(result, *order);
+}
+
+}  // namespace
+
+GraphPtr sink_transposes(const Graph& graph) { return rewrite(graph, sink); }
+
+}  // namespace castiron

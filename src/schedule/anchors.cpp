@@ -1,0 +1,154 @@
+#include "schedule/anchors.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "support/arithmetic.hpp"
+
+namespace castiron {
+namespace {
+
+// Where the anchor's element lands in `user`, if that is one place and rows stay contiguous.
+std::optional<Index> index_in(Value user, const Epilogue& epilogue) {
+  const bool only_moves = epilogue.anchor.is(Op::Attention);
+  if (is_pointwise(user->op) && !only_moves) {
+    std::optional<Index> index;
+    for (const Value input : user->inputs) {
+      const auto found = epilogue.indices.find(input->id);
+      if (found == epilogue.indices.end()) continue;
+      if (index && *index != found->second) return std::nullopt;
+      index = found->second;
+    }
+    return index;
+  }
+  if (!user.is(Op::Reshape) && !user.is(Op::Transpose)) return std::nullopt;
+  const Index& before = epilogue.indices.at(user.input(0)->id);
+  Index index = user.is(Op::Reshape) ? reshape_index(before, user.input(0).shape(), user.shape())
+                                     : permuted(before, user->get<Axes>());
+  const Linear store = split_linear(flatten(index, user.shape()), epilogue.variables);
+  const Dim& column = epilogue.variables.back();
+  const bool rows_stay =
+      (store.strides.back() == 1 || extent_of(column) == 1) && !store.rest.mentions(column);
+  return rows_stay && !(only_moves && store.rest.has_variables()) ? std::optional(std::move(index))
+                                                                  : std::nullopt;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
+  return strides;
+}
+
+// Joins the axes [first, end) into one, if a single stride steps through them.
+bool join_axes(View& view, int first, int end) {
+  Dim size = 1;
+  Dim stride = 0;
+  for (int axis = end - 1; axis >= first; --axis) {
+    if (view.shape[axis] == 1) continue;
+    if (size == 1) stride = view.strides[axis];
+    if (view.strides[axis] != stride * size) return false;
+    size = size * view.shape[axis];
+  }
+  view.shape.insert(view.shape.erase(view.shape.begin() + first, view.shape.begin() + end), size);
+  view.strides.insert(view.strides.erase(view.strides.begin() + first, view.strides.begin() + end), stride);
+  return true;
+}
+
+// Whether axis `minor` is contiguous and steps along `major` do not overlap it. An axis of size 1 gets the
+// stride that makes it so.
+bool is_matrix(View& view, int major, int minor) {
+  if (view.shape[minor] != 1 && view.strides[minor] != 1) return false;
+  if (view.shape[major] != 1 && is_nonnegative(view.strides[major] - view.shape[minor]) != true) return false;
+  view.strides[minor] = 1;
+  if (view.shape[major] == 1) view.strides[major] = view.shape[minor];
+  return is_nonnegative(view.strides[0]) == true;
+}
+
+// `suits` may put a view into the kernel's form. It must accept a dense one.
+View view_of(Value value, Storage& storage, const std::function<bool(View&)>& suits) {
+  const Index variables = index_variables(value.shape());
+  Index index = variables;
+  Value base = value;
+  for (; is_view(base->op) && !storage.is_stored(base); base = base.input(0))
+    index = operand_index(*base, index);
+  Linear linear = split_linear(flatten(index, base.shape()), variables);
+  View view{Instruction::none, std::move(linear.rest), value.shape(), std::move(linear.strides)};
+  if (view.offset.has_variables() || !suits(view) || base == value) {
+    base = value;
+    view = {Instruction::none, 0, value.shape(), dense_strides(value.shape())};
+    suits(view);
+  }
+  view.buffer = storage.buffer_of(base);
+  return view;
+}
+
+std::vector<View> product_views(Value a, Value b, Storage& storage) {
+  const int batch_axes = b.rank() - 2;
+  return {view_of(a, storage,
+                  [&](View& view) {
+                    return join_axes(view, batch_axes, a.rank() - 1) && join_axes(view, 0, batch_axes) &&
+                           is_matrix(view, 1, 2);
+                  }),
+          view_of(b, storage, [&](View& view) {
+            return join_axes(view, 0, batch_axes) && (is_matrix(view, 1, 2) || is_matrix(view, 2, 1));
+          })};
+}
+
+bool is_dense(const View& view) {
+  const Shape strides = dense_strides(view.shape);
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (view.shape[axis] != 1 && view.strides[axis] != strides[axis]) return false;
+  }
+  return view.offset == 0;
+}
+
+}  // namespace
+
+Epilogue grow_epilogue(Value anchor, const Uses& uses, std::vector<bool>& claimed) {
+  constexpr size_t node_limit = 32;
+  Epilogue epilogue{anchor, anchor, {}, {}};
+  for (const Dim& size : anchor.shape()) {
+    epilogue.variables.push_back(Dim::variable(static_cast<int>(epilogue.variables.size()), size));
+  }
+  Index start = epilogue.variables;
+  for (Dim& position : start) position = extent_of(position) == 1 ? Dim(0) : position;
+  epilogue.indices[anchor->id] = std::move(start);
+
+  std::map<int, Value> waiting;
+  for (Value last = anchor; !uses.is_output(last) && epilogue.indices.size() < node_limit;) {
+    for (const Value user : uses.of(last)) waiting[user->id] = user;
+    last = waiting.begin()->second;
+    waiting.erase(waiting.begin());
+    auto index = claimed[last->id] ? std::nullopt : index_in(last, epilogue);
+    if (!index) break;
+    epilogue.indices[last->id] = std::move(*index);
+    if (waiting.empty()) epilogue.end = last;
+  }
+  epilogue.indices.erase(epilogue.indices.upper_bound(epilogue.end->id), epilogue.indices.end());
+  for (const auto& [id, index] : epilogue.indices) claimed[id] = true;
+  return epilogue;
+}
+
+std::vector<View> operand_views(Value anchor, const Target& target, Storage& storage) {
+  if (anchor.is(Op::MatMul)) return product_views(anchor.input(0), anchor.input(1), storage);
+  const auto anything = [](View&) { return true; };
+  const int64_t alignment = ceil_quotient(target.row_alignment(), byte_width(anchor.dtype()));
+  const auto has_aligned_rows = [&](View& view) {
+    const auto is_aligned = [&](const Dim& step) { return step.divisor() % alignment == 0; };
+    return (view.strides[3] == 1 || view.shape[3] == 1) && is_aligned(view.offset) &&
+           std::all_of(view.strides.begin(), view.strides.end() - 1, is_aligned);
+  };
+  std::vector<View> views;
+  for (const Value operand : anchor->inputs) {
+    if (anchor.is(Op::Attention)) {
+      views.push_back(views.size() < 3 ? view_of(operand, storage, has_aligned_rows)
+                                       : view_of(operand, storage, anything));
+    } else {
+      views.push_back(views.empty() ? view_of(operand, storage, is_dense)
+                                    : view_of(operand, storage, anything));
+    }
+  }
+  return views;
+}
+
+}  // namespace castiron

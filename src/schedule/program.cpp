@@ -1,0 +1,44 @@
+#include "schedule/program.hpp"
+
+#include <array>
+
+#include "support/text.hpp"
+
+namespace castiron {
+
+std::vector<int> Kernel::buffers_read() const {
+  std::vector<int> buffers;
+  for (const View& operand : operands) buffers.push_back(operand.buffer);
+  for (const Instruction& instruction : loop.code) {
+    if (instruction.kind == Instruction::Kind::Load) buffers.push_back(instruction.buffer);
+  }
+  return buffers;
+}
+
+std::string Kernel::kind() const {
+  return anchor ? to_string(*anchor) : loop.reduces() ? "reduction" : "map";
+}
+
+std::string to_string(const Program& program) {
+  static constexpr std::array kinds = {"input", "output", "constant", "temporary"};
+  const auto buffer_text = [&](int id) {
+    const Buffer& buffer = program.buffers[id];
+    return text("b{} ({} {})", id, kinds[static_cast<int>(buffer.kind)], buffer.dtype);
+  };
+  std::string printed;
+  for (size_t position = 0; position < program.kernels.size(); ++position) {
+    const Kernel& kernel = program.kernels[position];
+    std::vector<std::string> origins;
+    for (const std::string& origin : kernel.origins) origins.push_back(quote(origin));
+    printed += text("kernel {}: {} -> {}  # {}\n", position, kernel.kind(), buffer_text(kernel.loop.buffer),
+                    join(origins));
+    for (const View& view : kernel.operands) {
+      printed += text("  reads {} as {} from {} by {}\n", buffer_text(view.buffer), view.shape, view.offset,
+                      view.strides);
+    }
+    printed += to_string(kernel.loop);
+  }
+  return printed;
+}
+
+}  // namespace castiron

@@ -1,0 +1,61 @@
+// A graph as buffers and the kernels that fill them, still over symbolic sizes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+#include "ir/target.hpp"
+#include "schedule/loop.hpp"
+
+namespace castiron {
+
+struct Buffer {
+  enum class Kind : uint8_t { Input, Output, Constant, Temporary };
+
+  Kind kind = Kind::Temporary;
+  DType dtype = DType::Float32;
+  Dim count;
+  int position = 0;  // among the inputs or outputs
+  Tensor constant;
+
+  Dim byte_size() const { return count * byte_width(dtype); }
+};
+
+// Strided elements of a buffer. Strides and the offset count elements.
+struct View {
+  int buffer = Instruction::none;
+  Dim offset;
+  Shape shape;
+  Shape strides;
+};
+
+// Either a loop alone, or an anchor (MatMul, Conv, Pool or Attention) whose epilogue is the loop:
+//   MatMul     a [batch, m, k] with unit stride along k, by b [batch, k, n]: a weight, or with one unit
+//   stride Conv, Pool x dense; the filters are a weight Attention  q, k and v with aligned, unit-stride rows;
+//   the epilogue only moves, as `result` describes
+struct Kernel {
+  std::optional<Op> anchor;
+  DType dtype = DType::Float32;  // of the anchor
+  Attributes attributes;
+  std::vector<View> operands;
+  View result;  // its strides are set for Attention alone
+  Loop loop;
+  std::vector<std::string> origins;
+
+  std::vector<int> buffers_read() const;
+  std::string kind() const;
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> kernels;
+};
+
+// Groups an optimised graph's nodes into kernels.
+Program schedule(const Graph& graph, const Target& target);
+
+std::string to_string(const Program& program);
+
+}  // namespace castiron

@@ -1,0 +1,74 @@
+#include <algorithm>
+#include <map>
+
+#include "schedule/anchors.hpp"
+#include "schedule/fusion.hpp"
+#include "schedule/program.hpp"
+
+namespace castiron {
+namespace {
+
+struct Anchored {
+  Epilogue epilogue;
+  std::vector<View> operands;
+};
+
+void attach_anchor(Kernel& kernel, Anchored& anchored) {
+  const Value anchor = anchored.epilogue.anchor;
+  kernel.anchor = anchor->op;
+  kernel.dtype = anchor.dtype();
+  kernel.attributes = anchor->attributes;
+  kernel.operands = std::move(anchored.operands);
+  kernel.result = {kernel.loop.buffer, 0, anchor.shape(), {}};
+  if (anchor.is(Op::Attention))
+    kernel.result.strides = split_linear(kernel.loop.offset, kernel.loop.outer).strides;
+  kernel.loop.inner = {kernel.loop.outer.back()};
+  kernel.loop.outer.pop_back();
+}
+
+}  // namespace
+
+Program schedule(const Graph& graph, const Target& target) {
+  Program program;
+  const Uses uses(graph);
+  Storage storage(graph, program.buffers);
+
+  // An output that is an input, a constant or an earlier output needs a copy.
+  std::vector<Kernel> copies;
+  for (int position = 0; position < std::ssize(graph.outputs()); ++position) {
+    const Value value = graph.outputs()[position].value;
+    if (value.count() == 0) continue;
+    const Buffer output{Buffer::Kind::Output, value.dtype(), value.count(), position};
+    if (storage.is_stored(value) || value.is(Op::Input) || value.is(Op::Constant)) {
+      copies.push_back(fuse(value, storage.add(output), nullptr, uses, storage));
+    } else {
+      const int buffer = storage.buffer_of(value);
+      program.buffers[buffer] = output;
+    }
+  }
+
+  // Anchors take their epilogues first. The other groups then grow backwards from whatever must be stored.
+  std::map<int, Anchored> by_end;
+  std::vector<bool> claimed(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    if (!is_anchor(node.op) || !uses.is_live(Value(&node))) continue;
+    Anchored anchored{grow_epilogue(Value(&node), uses, claimed),
+                      operand_views(Value(&node), target, storage)};
+    storage.buffer_of(anchored.epilogue.end);
+    by_end.emplace(anchored.epilogue.end->id, std::move(anchored));
+  }
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    const Value value(&*node);
+    if (!storage.is_stored(value) || value.is(Op::Input) || value.is(Op::Constant)) continue;
+    Anchored* anchored = by_end.contains(node->id) ? &by_end.at(node->id) : nullptr;
+    Kernel& kernel = program.kernels.emplace_back(fuse(
+        value, storage.buffer_of(value), anchored != nullptr ? &anchored->epilogue : nullptr, uses, storage));
+    if (anchored != nullptr) attach_anchor(kernel, *anchored);
+  }
+  std::ranges::reverse(program.kernels);
+  program.kernels.insert(program.kernels.end(), copies.begin(), copies.end());
+  for (Kernel& kernel : program.kernels) merge_variables(kernel.loop);
+  return program;
+}
+
+}  // namespace castiron

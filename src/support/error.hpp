@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "support/text.hpp"
+
+namespace castiron {
+
+enum class Fault : uint8_t {
+  Model,        // the model is malformed
+  Unsupported,  // the model is valid, but we cannot run it
+  Input,        // a call's arguments do not suit the model
+  Device,       // a device or one of its libraries is missing or failed
+  Internal,     // our bug
+};
+
+class Error : public std::exception {
+ public:
+  Error(Fault fault, std::string message) : fault_(fault), message_(std::move(message)) {}
+
+  Fault fault() const { return fault_; }
+  const char* what() const noexcept override { return message_.c_str(); }
+
+  // Errors gain context as they rise.
+  void add_context(std::string_view context) { message_ = text("{}: {}", context, message_); }
+
+ private:
+  Fault fault_;
+  std::string message_;
+};
+
+template <class... Args>
+[[noreturn]] void fail(Fault fault, std::string_view pattern, const Args&... arguments) {
+  throw Error(fault, text(pattern, arguments...));
+}
+
+[[noreturn]] inline void internal_error(std::string_view what, const char* file = __builtin_FILE(),
+                                        int line = __builtin_LINE()) {
+  fail(Fault::Internal, "{} ({}:{}). This is a bug in Castiron; please report it with the model.", what, file,
+       line);
+}
+
+// States an invariant of our own. A user's mistake goes through fail().
+inline void ensure(bool holds, std::string_view what, const char* file = __builtin_FILE(),
+                   int line = __builtin_LINE()) {
+  if (!holds) internal_error(what, file, line);
+}
+
+}  // namespace castiron
