@@ -1,0 +1,165 @@
+#include "engine/engine.hpp"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.hpp"
+#include "import/converter.hpp"
+#include "import/onnx/reader.hpp"
+
+namespace nb = nanobind;
+
+namespace castiron::python {
+namespace {
+
+// Address, dtype, shape and device. Tuples are the cheapest thing for Python to make on each call.
+using ArrayFields = std::tuple<uintptr_t, int, Extents, int>;
+using AxisFields = std::pair<std::optional<int64_t>, std::string>;
+using PortFields = std::tuple<std::string, std::optional<int>, std::optional<std::vector<AxisFields>>>;
+using Released = nb::call_guard<nb::gil_scoped_release>;
+
+std::vector<Array> to_arrays(const std::vector<ArrayFields>& fields) {
+  std::vector<Array> arrays;
+  arrays.reserve(fields.size());
+  for (const auto& [address, dtype, shape, device] : fields) {
+    arrays.push_back({reinterpret_cast<std::byte*>(address), static_cast<DType>(dtype), shape, device});
+  }
+  return arrays;
+}
+
+std::vector<PortFields> to_fields(const std::vector<SourcePort>& ports) {
+  std::vector<PortFields> fields;
+  for (const SourcePort& port : ports) {
+    auto& [name, dtype, shape] = fields.emplace_back(port.name, std::nullopt, std::nullopt);
+    if (port.dtype) dtype = static_cast<int>(*port.dtype);
+    if (!port.shape) continue;
+    shape.emplace();
+    for (const SourceAxis& axis : *port.shape) shape->emplace_back(axis.size, axis.name);
+  }
+  return fields;
+}
+
+// A path comes as bytes too, since it need not be UTF-8.
+SourceGraph read_model(const nb::bytes& model, bool is_path) {
+  if (is_path) return onnx::read_file(std::string(model.c_str(), model.size()));
+  return onnx::read_bytes({reinterpret_cast<const std::byte*>(model.c_str()), model.size()});
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<Options::Device>(module, "Device")
+      .value("cpu", Options::Device::Cpu)
+      .value("cuda", Options::Device::Cuda)
+      .value("reference", Options::Device::Reference);
+  nb::enum_<Precision>(module, "Precision")
+      .value("exact", Precision::Exact)
+      .value("tf32", Precision::Tf32)
+      .value("fp16", Precision::Fp16)
+      .value("bf16", Precision::Bf16);
+  nb::enum_<Stage>(module, "Stage")
+      .value("imported", Stage::Imported)
+      .value("optimized", Stage::Optimised)
+      .value("kernels", Stage::Kernels);
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("device", &Options::device)
+      .def_rw("ordinal", &Options::ordinal)
+      .def_rw("architecture", &Options::architecture)
+      .def_rw("precision", &Options::precision)
+      .def_rw("keep_fp32", &Options::keep_fp32)
+      .def_rw("outputs", &Options::outputs)
+      .def_rw("threads", &Options::threads)
+      .def_rw("tune", &Options::tune)
+      .def_rw("cache_dir", &Options::cache_dir)
+      .def("set_shape", [](Options& options, const std::string& name, const std::vector<AxisFields>& axes) {
+        std::vector<SourceAxis>& shape = options.shapes[name];
+        for (const auto& [size, axis_name] : axes) shape.push_back({size, axis_name});
+      });
+}
+
+void bind_call(nb::module_& module) {
+  nb::class_<KernelSummary>(module, "Kernel")
+      .def_ro("kind", &KernelSummary::kind)
+      .def_ro("origins", &KernelSummary::origins);
+  nb::class_<Engine::Call>(module, "Call")
+      .def("outputs",
+           [](const Engine::Call& call) {
+             std::vector<std::pair<int, Extents>> types;
+             for (const Array& output : call.outputs())
+               types.emplace_back(static_cast<int>(output.dtype), output.shape);
+             return types;
+           })
+      .def("kernels", &Engine::Call::kernels)
+      .def("prepare", &Engine::Call::prepare, Released())
+      .def(
+          "run",
+          [](const Engine::Call& call, const std::vector<ArrayFields>& outputs) {
+            call.run(to_arrays(outputs));
+          },
+          Released())
+      .def(
+          "profile",
+          [](const Engine::Call& call, const std::vector<ArrayFields>& outputs) {
+            std::vector<double> seconds;
+            call.run(to_arrays(outputs), &seconds);
+            return seconds;
+          },
+          Released());
+}
+
+}  // namespace
+
+void bind_engine(nb::module_& module) {
+  bind_options(module);
+  bind_call(module);
+  nb::class_<Engine>(module, "Engine")
+      .def("__init__",
+           [](Engine* engine, const nb::bytes& model, bool is_path, const Options& options) {
+             const nb::gil_scoped_release released;
+             new (engine) Engine(read_model(model, is_path), options);
+           })
+      .def("inputs", [](const Engine& engine) { return to_fields(engine.inputs()); })
+      .def("outputs", [](const Engine& engine) { return to_fields(engine.outputs()); })
+      .def("device",
+           [](const Engine& engine) { return std::pair(engine.backend().name(), engine.backend().device()); })
+      .def("kernels", &Engine::kernels)
+      .def("compilations", &Engine::compilations)
+      .def("synchronize", &Engine::synchronize, Released())
+      .def(
+          "bind",
+          [](Engine& engine, const std::vector<ArrayFields>& inputs, uintptr_t stream) {
+            return engine.bind(to_arrays(inputs), stream);
+          },
+          Released(), nb::keep_alive<0, 1>());
+
+  module.def("describe",
+             [](const nb::bytes& model, bool is_path, const Options& options, Stage stage, nb::list listing) {
+               std::string lines;
+               const auto hand_over = [&] { listing.append(nb::bytes(lines.data(), lines.size())); };
+               try {
+                 Compiler(read_model(model, is_path), options).describe(stage, lines);
+               } catch (const Error&) {
+                 hand_over();
+                 throw;
+               }
+               hand_over();
+             });
+  module.def("dtype_names", [] {
+    std::vector<std::string> names;
+    names.reserve(dtype_count);
+    for (int code = 0; code < dtype_count; ++code) names.push_back(to_string(static_cast<DType>(code)));
+    return names;
+  });
+  module.def("operators", [] {
+    std::vector<std::tuple<std::string, std::string, std::string, std::string>> rows;
+    for (const auto& [key, converter] : registry().converters()) {
+      rows.emplace_back(key.first, key.second, to_string(converter.dtypes), join(converter.attributes));
+    }
+    return rows;
+  });
+}
+
+}  // namespace castiron::python

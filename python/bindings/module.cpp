@@ -1,0 +1,52 @@
+#include <nanobind/stl/string.h>
+
+#include <array>
+
+#include "bindings.hpp"
+#include "support/error.hpp"
+#include "support/log.hpp"
+
+namespace nb = nanobind;
+
+namespace castiron::python {
+namespace {
+
+// Names in a model need not be UTF-8.
+nb::object decoded(std::string_view bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  static constexpr std::array names = {"ModelError", "UnsupportedError", "InputError", "DeviceError",
+                                       "InternalError"};
+  const auto raise = [](Fault fault, const char* message) {
+    const nb::object type = nb::module_::import_("castiron._errors").attr(names[static_cast<int>(fault)]);
+    PyErr_SetObject(type.ptr(), decoded(message).ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    raise(error.fault(), error.what());
+  } catch (const std::logic_error& error) {
+    raise(Fault::Internal, error.what());
+  }
+}
+
+void log_to_python(LogLevel level, const std::string& message) {
+  static constexpr std::array methods = {"warning", "info", "debug", "debug"};
+  const nb::gil_scoped_acquire gil;
+  nb::module_::import_("logging")
+      .attr("getLogger")("castiron")
+      .attr(methods[static_cast<int>(level)])("%s", decoded(message));
+}
+
+}  // namespace
+}  // namespace castiron::python
+
+NB_MODULE(_core, module) {
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(castiron::python::translate);
+  castiron::set_log_sink(castiron::python::log_to_python);
+  castiron::python::bind_engine(module);
+  castiron::python::bind_devices(module);
+}

@@ -1,0 +1,34 @@
+"""The `castiron` command. Each subcommand is a module with `add_arguments` and `execute`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import castiron
+from castiron._cli import bench, info, inspect, run
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="castiron", description=castiron.__doc__)
+    parser.add_argument("--version", action="version", version=f"castiron {castiron.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (run, inspect, bench, info):
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        command.add_argument("--json", action="store_true", help="report as JSON")
+        module.add_arguments(command)
+        command.set_defaults(execute=module.execute)
+    parsed = parser.parse_args(arguments)
+    try:
+        parsed.execute(parsed)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (castiron.Error, OSError, MemoryError) as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,79 @@
+"""Measure a model's latency, throughput and memory."""
+
+import argparse
+import json
+import resource
+import time
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+import castiron
+from castiron._cli.feed import add_feed_arguments, read_feed
+from castiron._cli.model import add_model_arguments, compile_options
+from castiron._engine import profile
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add_feed_arguments(parser)
+    parser.add_argument(
+        "--duration", type=float, default=2.0, metavar="SECONDS", help="how long to keep calling it"
+    )
+    parser.add_argument("--profile", action="store_true", help="also time each kernel")
+
+
+def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
+    start = time.perf_counter()
+    engine = castiron.compile(arguments.model, **compile_options(arguments))
+    feed = read_feed(arguments, engine, fill_randomly=True)
+    out = engine.run(feed)
+    first_result = time.perf_counter() - start
+    for _ in range(3):
+        engine.run(feed, out)
+    stamps = [time.perf_counter()]
+    while len(stamps) <= 5 or stamps[-1] - stamps[0] < arguments.duration:
+        engine.run(feed, out)
+        stamps.append(time.perf_counter())
+    latencies = np.diff(stamps) * 1e3
+    figures = {
+        "device": engine.report.device,
+        "shapes": {name: array.shape for name, array in feed.items()},
+        "first_result_s": first_result,
+        "calls": len(latencies),
+        "latency_ms": {f"p{rank}": float(np.percentile(latencies, rank)) for rank in (50, 90, 99)},
+        "calls_per_s": 1e3 / float(latencies.mean()),
+        "peak_host_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
+    if arguments.profile:
+        times = profile(engine, feed)
+        figures["kernels"] = [
+            {"kind": kernel.kind, "us": took * 1e6, "nodes": kernel.origins} for kernel, took in times
+        ]
+    return figures
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    figures = _measure(arguments)
+    if arguments.json:
+        print(json.dumps(figures))
+        return
+    latency = ", ".join(f"{rank} {value:.3f} ms" for rank, value in figures["latency_ms"].items())
+    print(f"device:        {figures['device']}, with inputs and outputs on the host")
+    print(f"inputs:        {figures['shapes']}")
+    print(f"first result:  {figures['first_result_s']:.2f} s from the file")
+    print(f"latency:       {latency}, over {figures['calls']} calls")
+    print(f"throughput:    {figures['calls_per_s']:.1f} calls/s")
+    print(f"host memory:   {figures['peak_host_memory_mb']:.0f} MB at its peak")
+    if arguments.profile:
+        total = sum(kernel["us"] for kernel in figures["kernels"]) or 1
+        table = Table("#", "kernel", "us", "share", "source nodes", box=None)
+        for position, kernel in enumerate(figures["kernels"]):
+            nodes = Text(", ".join(map(repr, kernel["nodes"])))
+            table.add_row(
+                str(position), kernel["kind"], f"{kernel['us']:.1f}", f"{kernel['us'] / total:.1%}", nodes
+            )
+        Console().print(table)

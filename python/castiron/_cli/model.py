@@ -1,0 +1,43 @@
+"""The arguments that name a model and say how to compile it."""
+
+import argparse
+import re
+from typing import Any
+
+
+def _shape(text: str) -> tuple[str, list[int | str]]:
+    name, equals, axes = text.rpartition("=")
+    if not equals or not name:
+        raise argparse.ArgumentTypeError(f"expected NAME=1x128 or NAME=batch,128, but got {text!r}")
+    # An x beside a digit separates; one inside a name such as max_length does not.
+    parts = axes.split(",") if "," in axes else re.split(r"(?<=\d)x|x(?=\d)", axes)
+    return name, [
+        int(part) if re.fullmatch(r"-?\d+", part.strip()) else part.strip() for part in parts if part
+    ]
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an ONNX file")
+    group = parser.add_argument_group("compiling")
+    group.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or reference")
+    group.add_argument("--precision", default="exact", choices=["exact", "tf32", "fp16", "bf16"])
+    group.add_argument(
+        "--keep-fp32", action="append", default=[], metavar="GLOB", help="nodes to leave in float32"
+    )
+    group.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        type=_shape,
+        metavar="NAME=1x128",
+        help="pin or name an input's axes",
+    )
+    group.add_argument("--outputs", action="extend", nargs="+", metavar="NAME", help="the values to return")
+    group.add_argument("--threads", type=int, help="for the CPU")
+    group.add_argument("--tune", action="store_true", help="time candidate GPU kernels")
+    group.add_argument("--cache-dir", metavar="FOLDER", help="where compiled kernels are kept")
+
+
+def compile_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("device", "precision", "keep_fp32", "outputs", "threads", "tune", "cache_dir")
+    return {"shapes": dict(arguments.shape)} | {name: getattr(arguments, name) for name in names}

@@ -1,0 +1,54 @@
+"""Run a model."""
+
+import argparse
+import json
+import os
+import zipfile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import castiron
+from castiron._cli.feed import add_feed_arguments, read_feed
+from castiron._cli.model import add_model_arguments, compile_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add_feed_arguments(parser)
+    parser.add_argument("-o", "--output", metavar="FILE.npz", help="where to save the outputs")
+
+
+def _save(path: str, results: dict[str, NDArray[Any]]) -> None:
+    """As numpy.savez, but for any names, and leaving an existing file whole if it fails."""
+    draft = f"{path}.{os.getpid()}.partial"
+    try:
+        with zipfile.ZipFile(draft, "w") as archive:
+            for name, array in results.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    # The format has no bfloat16, and float32 holds each one exactly.
+                    np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+        os.replace(draft, path)
+    except OSError as error:
+        raise castiron.InputError(f"cannot write {path!r}: {error.strerror}.") from None
+    finally:
+        if os.path.exists(draft):
+            os.remove(draft)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    engine = castiron.compile(arguments.model, **compile_options(arguments))
+    results = engine.run(read_feed(arguments, engine, arguments.random))
+    if arguments.output:
+        _save(arguments.output, results)
+    if arguments.json:
+        outputs = [
+            {"name": name, "dtype": array.dtype.name, "shape": array.shape} for name, array in results.items()
+        ]
+        print(json.dumps({"outputs": outputs, "file": arguments.output}))
+        return
+    for name, array in results.items():
+        print(f"{name!r}: {array.dtype}{list(array.shape)}")
+        if not arguments.output:
+            print(np.array2string(array, threshold=64, edgeitems=2))

@@ -1,0 +1,208 @@
+import collections
+import dataclasses
+import difflib
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from castiron import _core
+from castiron._arrays import HOST, NUMPY, kind_of
+from castiron._dtypes import CODES, DTYPES
+from castiron._errors import InputError
+from castiron._streams import choose_stream
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    """An input or output. A free axis is a string; a dtype or shape is None if only a call can tell."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str, ...] | None
+
+    def __str__(self) -> str:
+        shape = "" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+        return f"{self.name!r}: {self.dtype or 'unknown'}{shape}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What an engine was compiled to. Kernels are those of the variant compiled last."""
+
+    device: str
+    precision: str
+    kernel_kinds: dict[str, int]
+    compilations: int
+    fallback_ops: list[str]
+
+    @property
+    def kernels(self) -> int:
+        return sum(self.kernel_kinds.values())
+
+    def __str__(self) -> str:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in self.kernel_kinds.items())
+        ignored = self.precision != "exact" and not self.device.startswith("cuda")
+        return (
+            f"device:        {self.device}\n"
+            f"precision:     {self.precision}{' (computed exactly, which is faster here)' if ignored else ''}\n"
+            f"kernels:       {self.kernels}{f' ({kinds})' if kinds else ''}\n"
+            f"compilations:  {self.compilations}\n"
+            f"fallback ops:  {', '.join(self.fallback_ops) or 'none'}"
+        )
+
+
+def _ports(fields: "list[_core._Port]") -> tuple[Port, ...]:
+    def axis_of(port: str, position: int, size: int | None, name: str) -> int | str:
+        return size if size is not None else name or f"{port}[{position}]"
+
+    return tuple(
+        Port(
+            name,
+            None if dtype is None else DTYPES[dtype],
+            None
+            if axes is None
+            else tuple(axis_of(name, position, *axis) for position, axis in enumerate(axes)),
+        )
+        for name, dtype, axes in fields
+    )
+
+
+def _refuse_unknown(given: Collection[str], known: Sequence[str], role: str) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise InputError(f"the model has no {role} {name!r}; its {role}s are {list(known)}.{hint}")
+
+
+class Engine:
+    """A compiled model. It serves every input shape, and may be called from many threads.
+
+    `castiron.compile` makes one.
+    """
+
+    def __init__(self, core: _core.Engine, precision: str) -> None:
+        self._core = core
+        self._precision = precision
+        self._device_name, self._device = core.device()
+        self.inputs = _ports(core.inputs())
+        self.outputs = _ports(core.outputs())
+        self._input_names = [port.name for port in self.inputs]
+        self._input_dtypes = [CODES[np.dtype(port.dtype)] for port in self.inputs]
+        self._output_names = [port.name for port in self.outputs]
+
+    @property
+    def report(self) -> Report:
+        kinds = collections.Counter(kernel.kind for kernel in self._core.kernels())
+        return Report(
+            self._device_name, self._precision, dict(kinds.most_common()), self._core.compilations(), []
+        )
+
+    def run(
+        self, feed: Mapping[str, Any], out: Mapping[str, Any] | None = None, stream: Any = None
+    ) -> dict[str, Any]:
+        """Runs the model, and gives its outputs by name, in its order.
+
+        They are of the first input's kind and on its device. `out` may give buffers to write instead.
+        Work on a GPU is ordered on `stream`, which by default is the current one of the inputs' framework.
+        """
+        return self._execute(feed, out, stream, None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs the model as a function. Gives its one output, or a tuple."""
+        if len(args) > len(self.inputs):
+            raise InputError(f"the model takes the inputs {self._input_names}, but was given {len(args)}.")
+        feed = dict(zip(self._input_names, args, strict=False))
+        if twice := feed.keys() & kwargs.keys():
+            raise InputError(f"input {twice.pop()!r} was given both by position and by name.")
+        results = self.run(feed | kwargs)
+        ordered = tuple(results[name] for name in self._output_names)
+        return ordered[0] if len(ordered) == 1 else ordered
+
+    def prepare(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Compiles, plans and reserves memory for these input shapes, ahead of the first call with them."""
+        fixed = {
+            port.name: port.shape
+            for port in self.inputs
+            if port.shape is not None and not any(isinstance(size, str) for size in port.shape)
+        }
+        arrays = []
+        for name, dtype, shape in zip(
+            self._input_names, self._input_dtypes, self._in_order({**fixed, **shapes}), strict=True
+        ):
+            try:
+                arrays.append((0, dtype, [operator.index(size) for size in shape], HOST))
+            except TypeError:
+                raise InputError(
+                    f"the shape of input {name!r} must be a sequence of integers, not {shape!r}."
+                ) from None
+        self._core.bind(arrays, 0).prepare()
+
+    def synchronize(self) -> None:
+        """Waits for the calling thread's runs on a GPU, and raises InputError if one met an index out of range."""
+        self._core.synchronize()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"<castiron.Engine on {self._device_name}: ({inputs}) -> ({outputs})>"
+
+    def _in_order(self, feed: Mapping[str, Any]) -> list[Any]:
+        if not isinstance(feed, Mapping):
+            raise InputError(
+                f"expected a dict of the inputs {self._input_names}, but got {type(feed).__name__}."
+            )
+        missing = [name for name in self._input_names if name not in feed]
+        if missing or len(feed) != len(self._input_names):
+            _refuse_unknown(feed, self._input_names, "input")
+            expected = ", ".join(map(str, self.inputs))
+            raise InputError(f"input {missing[0]!r} is missing. The model takes {expected}.")
+        return [feed[name] for name in self._input_names]
+
+    def _execute(
+        self,
+        feed: Mapping[str, Any],
+        out: Mapping[str, Any] | None,
+        stream: Any,
+        profile: list[tuple[_core.Kernel, float]] | None,
+    ) -> dict[str, Any]:
+        values = self._in_order(feed)
+        if not isinstance(out := {} if out is None else out, Mapping):
+            raise InputError(f"out must be a dict of buffers by output name, not {type(out).__name__}.")
+        _refuse_unknown(out, self._output_names, "output")
+        kinds = [kind_of(value) for value in values]
+        out_kinds = {name: kind_of(buffer) for name, buffer in out.items()}
+        handle, on_stream = choose_stream(stream, [*kinds, *out_kinds.values()])
+        lead = kinds[0] if kinds else NUMPY
+        with on_stream:
+            inputs = [
+                kind.lend(value, dtype, name, self._device, handle)
+                for kind, value, dtype, name in zip(
+                    kinds, values, self._input_dtypes, self._input_names, strict=True
+                )
+            ]
+            call = self._core.bind([fields for fields, _ in inputs], handle)
+            outputs = [
+                out_kinds[name].lend_output(out[name], name, handle)
+                if name in out
+                else lead.allocate(dtype, shape, self._device)
+                for name, (dtype, shape) in zip(self._output_names, call.outputs(), strict=True)
+            ]
+            if profile is None:
+                call.run([fields for fields, _ in outputs])
+            else:
+                profile.extend(
+                    zip(call.kernels(), call.profile([fields for fields, _ in outputs]), strict=True)
+                )
+            return {
+                name: out[name] if name in out else lead.finish(result, handle)
+                for name, (_, result) in zip(self._output_names, outputs, strict=True)
+            }
+
+
+def profile(engine: Engine, feed: Mapping[str, Any]) -> list[tuple[_core.Kernel, float]]:
+    """Each kernel of one call, with the seconds that it takes."""
+    times: list[tuple[_core.Kernel, float]] = []
+    engine._execute(feed, None, None, times)
+    return times

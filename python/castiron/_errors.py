@@ -1,0 +1,34 @@
+class Error(Exception):
+    """The base of everything that Castiron raises."""
+
+    __module__ = "castiron"
+
+
+class ModelError(Error):
+    """The model is missing or malformed."""
+
+    __module__ = "castiron"
+
+
+class UnsupportedError(Error):
+    """The model is valid, but uses something that Castiron cannot run."""
+
+    __module__ = "castiron"
+
+
+class InputError(Error):
+    """The inputs or options do not suit the model."""
+
+    __module__ = "castiron"
+
+
+class DeviceError(Error):
+    """A device or one of its libraries is missing, out of memory, or failed."""
+
+    __module__ = "castiron"
+
+
+class InternalError(Error):
+    """A bug in Castiron."""
+
+    __module__ = "castiron"
