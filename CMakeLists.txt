@@ -1,9 +1,8 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.22)
 project(castiron VERSION 0.1.0 LANGUAGES CXX)
 
 option(CASTIRON_PYTHON "Build the Python module" ON)
 option(CASTIRON_TESTS "Build the C++ tests" OFF)
-option(CASTIRON_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -25,8 +24,7 @@ include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 
 add_library(castiron_warnings INTERFACE)
-target_compile_options(castiron_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers
-                                                   $<$<BOOL:${CASTIRON_WERROR}>:-Werror>)
+target_compile_options(castiron_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB device_sources CONFIGURE_DEPENDS src/backend/cuda/device/*.cuh)
@@ -35,7 +33,7 @@ add_library(castiron_core STATIC ${sources} ${embedded})
 target_include_directories(castiron_core PUBLIC src)
 target_link_libraries(castiron_core PUBLIC castiron_dependencies PRIVATE castiron_warnings)
 
-# Code that runs once for each model is optimised lightly, which shortens the build by a third.
+# Code that runs once for each model is optimised lightly, which shortens the build.
 set(cold_sources ${sources})
 list(FILTER cold_sources INCLUDE REGEX "src/(builder|import|passes|schedule|backend/cuda)/")
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

@@ -11,7 +11,7 @@ namespace nb = nanobind;
 namespace castiron::python {
 namespace {
 
-// Names in a model need not be UTF-8.
+// A path in a message need not be UTF-8.
 nb::object decoded(std::string_view bytes) {
   return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
 }

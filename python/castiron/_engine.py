@@ -141,7 +141,7 @@ class Engine:
         self._core.bind(arrays, 0).prepare()
 
     def synchronize(self) -> None:
-        """Waits for the calling thread's runs on a GPU, and raises InputError if one met an index out of range."""
+        """Waits for this thread's runs on a GPU. Raises InputError if one met an index out of range."""
         self._core.synchronize()
 
     def __repr__(self) -> str:

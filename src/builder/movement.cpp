@@ -102,11 +102,9 @@ Shape broadcast_shapes(Graph& graph, Shape a, Shape b) {
   b.insert(b.begin(), a.size() - b.size(), 1);
   for (size_t axis = 0; axis < a.size(); ++axis) {
     if (a[axis] == b[axis] || b[axis] == 1) continue;
-    if (a[axis] == 1) {
-      a[axis] = b[axis];
-    } else if (assumptions.decide(same(a[axis], b[axis]), true)) {
+    if (a[axis] != 1 && assumptions.decide(same(a[axis], b[axis]), true)) {
       if (b[axis].is_constant()) a[axis] = b[axis];
-    } else if (assumptions.decide(same(a[axis], 1), !b[axis].is_constant() || !a[axis].is_constant())) {
+    } else if (assumptions.decide(same(a[axis], 1), true)) {
       a[axis] = b[axis];
     } else if (!assumptions.decide(same(b[axis], 1), true)) {
       assumptions.require(same(a[axis], b[axis]), complaint);

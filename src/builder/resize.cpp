@@ -43,16 +43,46 @@ Value cubic_weight(Value distance, double a, bool is_near) {
   return ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a;
 }
 
+// How often each pixel is repeated, if that is all that happens. Its source is then plain index arithmetic.
+std::optional<int64_t> repetition(const Dim& size, const Dim& length, std::optional<double> scale,
+                                  const Resizing& resizing) {
+  const Dim factor = floor_div(length, size);
+  const bool floors = resizing.coordinates == Coordinates::Asymmetric && resizing.rounding == Rounding::Floor;
+  const bool centres =
+      resizing.coordinates <= Coordinates::PytorchHalfPixel && resizing.rounding <= Rounding::HalfUp;
+  const auto whole = static_cast<double>(factor.constant());
+  const bool repeats = resizing.method == Resizing::Method::Nearest && (floors || centres) &&
+                       factor.is_constant() && whole > 0 && size * factor == length &&
+                       scale.value_or(whole) == whole;
+  return repeats ? std::optional(factor.constant()) : std::nullopt;
+}
+
+// Scales that are multiples of 1 / denominator keep sizes symbolic.
+constexpr int64_t denominator = 256;
+
+std::optional<int64_t> numerator_of(double scale) {
+  const double numerator = scale * denominator;
+  return numerator == std::floor(numerator) ? std::optional(static_cast<int64_t>(numerator)) : std::nullopt;
+}
+
+float scaled_in_float32(Graph& graph, const Dim& size, double scale) {
+  return static_cast<float>(graph.assumptions().specialise(size)) * static_cast<float>(scale);
+}
+
+bool scales_exactly(Graph& graph, const Dim& size, double scale) {
+  if (const auto numerator = numerator_of(scale)) {
+    return graph.assumptions().decide(same(mod(size * *numerator, denominator), 0), true);
+  }
+  const float length = scaled_in_float32(graph, size, scale);
+  return length == std::floor(length);
+}
+
 }  // namespace
 
 Dim scaled_size(Graph& graph, const Dim& size, double scale) {
   if (!(scale > 0 && scale < 1e9)) fail(Fault::Model, "a scale must be positive, but is {}", scale);
-  constexpr int64_t denominator = 256;
-  const double numerator = scale * denominator;
-  if (numerator == std::floor(numerator))
-    return floor_div(size * static_cast<int64_t>(numerator), denominator);
-  return static_cast<int64_t>(static_cast<float>(graph.assumptions().specialise(size)) *
-                              static_cast<float>(scale));
+  if (const auto numerator = numerator_of(scale)) return floor_div(size * *numerator, denominator);
+  return static_cast<int64_t>(scaled_in_float32(graph, size, scale));
 }
 
 Value resize_axis(Value x, int axis, const Dim& length, std::optional<double> scale,
@@ -62,6 +92,16 @@ Value resize_axis(Value x, int axis, const Dim& length, std::optional<double> sc
   if (length == size && scale.value_or(1) == 1) return x;
   graph.assumptions().require(at_most(0, length),
                               [&] { return text("cannot resize an axis to {}", length); });
+  if (scale && resizing.coordinates == Coordinates::AlignCorners && !scales_exactly(graph, size, *scale)) {
+    fail(Fault::Unsupported,
+         "with align_corners and a scale of {:g} that gives no whole size, ONNX's reference and the runtimes "
+         "disagree on the result. Export it with sizes instead of scales",
+         *scale);
+  }
+  if (const auto factor = repetition(size, length, scale, resizing)) {
+    const Value source = binary(Function::FloorDivide, iota(graph, {length}, 0), size_scalar(graph, *factor));
+    return take(x, source, axis, {.checked = false});
+  }
   const Value position = source_positions(graph, size, length, scale, resizing.coordinates);
   const auto pixels = [&](Value from, Value whole) {
     const Value inside =

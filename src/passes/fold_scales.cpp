@@ -10,7 +10,8 @@
 namespace castiron {
 namespace {
 
-// An old value that equals product * scale + shift. The scale and the shift are new values, or none.
+// An old value that equals product * scale + shift, in float32 if the product is of halves. The scale and the
+// shift are new values, or none.
 struct Affine {
   Value product;
   Value scale;
@@ -22,38 +23,51 @@ Value build(Rewriter& rewriter, const Affine& affine) {
   if (affine.scale) {
     Shape along_filters(operands[1].rank(), 1);
     along_filters[affine.product.is(Op::Conv) ? 0 : 1] = affine.scale.size(0);
-    operands[1] = operands[1] * reshape(affine.scale, along_filters);
+    operands[1] = cast(widen(operands[1]) * reshape(affine.scale, along_filters), affine.product.dtype());
   }
-  const Value product = rewriter.copy(affine.product, operands);
+  const Value product = widen(rewriter.copy(affine.product, operands));
   return affine.shift ? product + affine.shift : product;
+}
+
+// Whether the weights stay finite. Halves take one scale, since each would round them again.
+bool can_absorb(const Affine& affine, Value scale) {
+  if (!is_half(affine.product.dtype())) return true;
+  return !affine.scale && is_constant_within(affine.product.input(1), 255) && is_constant_within(scale, 255);
 }
 
 }  // namespace
 
-// Halves are left alone, since their weights would be rounded again; an epilogue scales them instead.
 GraphPtr fold_scales(const Graph& graph) {
   std::map<int, Affine> affines;
   return rewrite(graph, [&](Rewriter& rewriter, Value old) -> Value {
-    if (!is_float(old.dtype()) || is_half(old.dtype())) return {};
+    const auto continues = [&](Value x) { return affines.contains(x->id) && rewriter.uses().is_private(x); };
+    if (!is_float(old.dtype())) return {};
     if ((old.is(Op::Conv) || (old.is(Op::MatMul) && old.input(1).rank() == 2)) && is_weight(old.input(1))) {
       affines[old->id] = {old, {}, {}};
     }
-    for (int side = 0; side < 2 && (old.is(Function::Add) || old.is(Function::Multiply)); ++side) {
-      const Value x = old.input(side);
+    if (old.is(Op::Cast) && continues(old.input(0)) && old.dtype() == widened(old.input(0).dtype())) {
+      affines[old->id] = affines[old.input(0)->id];
+    }
+    // Arithmetic in halves is left to the epilogue, unless a wider scale follows it, as a batch norm follows
+    // a bias.
+    const bool is_wide = !is_half(old.dtype());
+    if (!old.is(Function::Add) && !(is_wide && old.is(Function::Multiply))) return {};
+    for (int side = 0; side < 2; ++side) {
       const Value term = old.input(1 - side);
-      if (!affines.contains(x->id) || !rewriter.uses().is_private(x) || !is_channel_constant(term) ||
-          !is_constant_within(term, FLT_MAX)) {
+      if (!continues(old.input(side)) || !is_channel_constant(term) || !is_constant_within(term, FLT_MAX))
         continue;
-      }
-      Affine affine = affines[x->id];
-      const Value vector = channel_vector(rewriter[term]);
+      Affine affine = affines[old.input(side)->id];
+      const Value vector = widen(channel_vector(rewriter[term]));
       if (old.is(Function::Add)) {
         affine.shift = affine.shift ? affine.shift + vector : vector;
-      } else {
+      } else if (can_absorb(affine, term)) {
         affine.scale = affine.scale ? affine.scale * vector : vector;
         if (affine.shift) affine.shift = affine.shift * vector;
+      } else {
+        return {};
       }
-      return build(rewriter, affines[old->id] = affine);
+      affines[old->id] = affine;
+      return is_wide ? build(rewriter, affine) : Value();
     }
     return {};
   });

@@ -1,6 +1,7 @@
 // Small matchers that the recognising passes share.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -41,5 +42,14 @@ inline std::optional<WithNumber> as_scaled(Value value) {
 }
 
 inline Value unbroadcast(Value value) { return value.is(Op::Broadcast) ? value.input(0) : value; }
+
+// Also steps over the leading axes that broadcasting adds, so the result may have a lower rank.
+inline Value before_broadcasting(Value value) {
+  value = unbroadcast(value);
+  const bool prepends =
+      value.is(Op::Reshape) && value.input(0).rank() < value.rank() &&
+      std::equal(value.input(0).shape().rbegin(), value.input(0).shape().rend(), value.shape().rbegin());
+  return prepends ? before_broadcasting(value.input(0)) : value;
+}
 
 }  // namespace castiron

@@ -20,12 +20,11 @@ struct Product {
 
 // Scales are taken out of the whole product, but not out of an `x` that the caller names.
 void collect_factors(Value value, Value x, int depth, Product& product) {
-  if (value == x || depth == 0) {
-    product.factors.push_back(value);
-  } else if (const auto scaled = as_scaled(value)) {
+  const bool may_split = value != x && depth > 0;
+  if (const auto scaled = may_split ? as_scaled(value) : std::nullopt) {
     product.coefficient *= scaled->number;
     collect_factors(scaled->value, x, depth - 1, product);
-  } else if (value.is(Function::Multiply)) {
+  } else if (may_split && value.is(Function::Multiply)) {
     for (const Value input : value->inputs) collect_factors(input, x, depth - 1, product);
   } else {
     product.factors.push_back(value);

@@ -117,7 +117,7 @@ class Match {
   }
 
   void add_bias(Value bias) {
-    const Value small = unbroadcast(bias);
+    const Value small = before_broadcasting(bias);
     const auto mask = as_mask(small);
     if (mask && attending_.scale == 1 && number_in(small.input(mask->when ? 1 : 2)) == 0) {
       masks_.push_back({mask->keep, mask->when, mask->fill, bias.shape()});
@@ -150,7 +150,7 @@ class Match {
 
   // Keeps the conditions of `keep` that are neither always true nor causal.
   void split_conditions(Value keep, const Shape& scores, bool may_be_causal, std::vector<Value>& kept) {
-    keep = unbroadcast(keep);
+    keep = before_broadcasting(keep);
     if (keep.is(Function::And)) {
       for (const Value part : keep->inputs) split_conditions(part, scores, may_be_causal, kept);
       return;
@@ -158,8 +158,8 @@ class Match {
     const Index index = index_variables(keep.shape());
     if (element_as_dim(keep, index) == Dim(1)) return;
     const bool compares = keep.is(Function::LessEqual) || keep.is(Function::Less);
-    if (may_be_causal && compares && !attending_.causal && keep.size(-2) == scores[scores.size() - 2] &&
-        keep.size(-1) == scores.back()) {
+    if (may_be_causal && compares && !attending_.causal && keep.rank() >= 2 &&
+        keep.size(-2) == scores[scores.size() - 2] && keep.size(-1) == scores.back()) {
       const auto key = element_as_dim(keep.input(0), index);
       const auto query = element_as_dim(keep.input(1), index);
       const Dim offset = key && query ? *query - *key - index[index.size() - 2] + index.back() : Dim();

@@ -37,9 +37,13 @@ Value as_blocks(Value x, const Window& window, const Shape& before, const Dim& r
 
 // Windows that do not overlap, 1x1 ones among them, are the rows of a plain product.
 Value as_product(const Convolution& conv) {
-  Value patches = as_blocks(conv.x, conv.window, conv.window.padding, conv.result[1], conv.result[2]);
+  const bool is_pointwise = conv.window.size == Extents{1, 1} && conv.window.padding == Shape{0, 0} &&
+                            conv.result[1] == conv.x.size(1) && conv.result[2] == conv.x.size(2);
+  Value patches = is_pointwise
+                      ? conv.x
+                      : as_blocks(conv.x, conv.window, conv.window.padding, conv.result[1], conv.result[2]);
   Value filters = conv.filters;
-  if (conv.x.is(Op::Transpose)) {
+  if (!is_pointwise && conv.x.is(Op::Transpose)) {
     // The source has its channels first, so this order copies it in runs.
     patches = move_axis(patches, 5, 3);
     filters = move_axis(filters, 3, 1);

@@ -78,7 +78,7 @@ Value conv_transpose(const Call& call) {
   const AutoPad mode = auto_pad_of(call);
   for (int axis = 0; axis < axes; ++axis) {
     if (has_shape || mode >= AutoPad::SameUpper) {
-      const Dim size = x.size(axis + 1);
+      const Dim& size = x.size(axis + 1);
       const Dim wanted =
           has_shape ? list_of(call, "output_shape", axes, 0)[axis] : size * window.strides[axis];
       const Dim total = (size - 1) * window.strides[axis] + extra[axis] +

@@ -31,7 +31,7 @@ Value batch_norm(const Call& call) {
   const Value x = call.input(0);
   const auto parameter = [&](size_t input) { return cast(per_channel(call, input), widened(x.dtype())); };
   const Value scale = parameter(1) / unary(Function::Sqrt, parameter(4) + epsilon_of(call));
-  return x * cast(scale, x.dtype()) + cast(parameter(2) - parameter(3) * scale, x.dtype());
+  return cast(widen(x) * scale + (parameter(2) - parameter(3) * scale), x.dtype());
 }
 
 std::vector<Value> layer_norm(const Call& call) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "support/utf8.hpp"
+
 namespace castiron::onnx {
 
 class Message {
@@ -17,7 +19,7 @@ class Message {
   void skip() { reader_.skip(); }
 
   protozero::data_view bytes() { return expect(Wire::length_delimited).get_view(); }
-  std::string string() { return std::string(bytes()); }
+  std::string string() { return as_utf8(std::string(bytes())); }
   int64_t integer() { return expect(Wire::varint).get_int64(); }
   float single() { return expect(Wire::fixed32).get_float(); }
 

@@ -1,0 +1,62 @@
+# Each target installs what it needs: system packages with apt-get, and Python packages into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv \
+            libhwy-dev libfmt-dev libxxhash-dev libprotozero-dev libgtest-dev
+CXX_FILES = $$(git ls-files '*.cpp' '*.hpp' '*.cuh')
+GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null),[cuda])
+# Lets ccache share results between checkouts.
+export CCACHE_BASEDIR := $(CURDIR)
+
+.PHONY: build demo test test-zoo bench-cpu bench-gpu lint format packages lint-packages clean
+.PRECIOUS: .venv/%.installed
+
+build: .venv/build.installed
+	@echo "Building Castiron, and installing it into .venv. A clean build takes a few minutes."
+	$(PIP) --no-build-isolation -Cbuild-dir=build -Ccmake.define.CASTIRON_TESTS=ON '.$(GPU_EXTRA)'
+
+demo: build .venv/demo.installed
+	$(BIN)/python examples/rank_sentences.py
+
+test: build .venv/test.installed
+	cmake --build build --target castiron_tests
+	build/tests/cpp/castiron_tests --gtest_brief=1
+	$(BIN)/python -m pytest --quiet -n auto --maxprocesses 8
+
+test-zoo: build .venv/zoo.installed
+	$(BIN)/python -m pytest -m zoo
+
+bench-cpu bench-gpu: bench-%: build .venv/zoo.installed
+	$(BIN)/python bench/$*.py
+
+lint: build lint-packages .venv/lint.installed
+	clang-format-14 --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python scripts/tidy.py build
+
+format: lint-packages .venv/lint.installed
+	clang-format-14 -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+packages:
+	@scripts/install-packages.sh $(PACKAGES)
+
+lint-packages:
+	@scripts/install-packages.sh clang-format-14 clang-tidy-14
+
+.venv/created: | packages
+	$(PYTHON) -m venv .venv
+	$(PIP) 'pip>=25.1'
+	@touch $@
+
+.venv/%.installed: pyproject.toml .venv/created
+	@echo "Installing the Python packages of the '$*' group into .venv."
+	$(PIP) --group $*
+	@touch $@
+
+clean:
+	rm -rf build .venv

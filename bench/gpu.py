@@ -1,0 +1,107 @@
+"""Times Castiron and torch.compile on the zoo, in float16, with inputs and outputs on the GPU.
+
+The peer has static shapes, frozen weights and channels-last, and is replayed as a CUDA graph. Castiron's engine is
+the symbolic one, called through Engine.run. Each row has a process of its own, so that the peers compile side by
+side; then they take turns on the GPU.
+"""
+
+import argparse
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import castiron
+import zoo
+from measuring import Row, checked_error, medians_in_turns, print_table
+
+
+def milliseconds(call: Callable[[], object], repeats: int = 20) -> float:
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    call()
+    start.record()
+    for _ in range(repeats):
+        call()
+    stop.record()
+    stop.synchronize()
+    return start.elapsed_time(stop) / repeats
+
+
+def capture_peer(
+    model: torch.nn.Module, inputs: list[torch.Tensor]
+) -> tuple[Callable[[], object], torch.Tensor]:
+    """A function that replays the compiled model, and the tensor that it writes."""
+    inputs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+    compiled = torch.compile(
+        model.to(memory_format=torch.channels_last), dynamic=False, options={"freezing": True}
+    )
+    for _ in range(3):
+        compiled(*inputs)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = compiled(*inputs)
+
+    def replay(keep_alive: object = (compiled, inputs)) -> None:
+        graph.replay()
+
+    replay()
+    return replay, result
+
+
+@torch.no_grad()
+def measure(name: str, batch: int, arguments: argparse.Namespace, ready: Any, turn: Any) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            torch.set_num_threads(2)
+            torch.backends.cudnn.allow_tf32 = False
+            model = zoo.build(name).cuda()
+            inputs = [x.cuda() for x in zoo.inputs(name, batch)]
+            expected = model(*inputs).cpu()
+            inputs = [x.half() if x.is_floating_point() else x for x in inputs]
+            path = zoo.export(name, model.half(), Path(folder, "model.onnx"), arguments.exporter)
+            replay, peer_result = capture_peer(model, inputs)
+            checked_error(peer_result.cpu(), expected, 1e-2, f"the peer's {name}")
+        finally:
+            ready.wait()
+        with turn:
+            feed = dict(zip(zoo.input_names(name), inputs, strict=True))
+            start = time.perf_counter()
+            engine = castiron.compile(
+                path, device="cuda", tune=arguments.tune, cache_dir=Path(folder, "cache")
+            )
+            out = engine.run(feed)
+            engine.synchronize()
+            compile_s = time.perf_counter() - start
+            for _ in range(3):
+                out["output"].fill_(float("nan"))
+                engine.run(feed, out=out)
+                error = checked_error(out["output"].cpu(), expected, 1e-2, name)
+            timers = [lambda: milliseconds(lambda: engine.run(feed, out=out)), lambda: milliseconds(replay)]
+            ours, peer = medians_in_turns(timers, rounds=9)
+    return Row(name, batch, ours, peer, error, compile_s)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=list(zoo.MODELS), choices=list(zoo.MODELS))
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    parser.add_argument("--exporter", default="dynamo", choices=["torchscript", "dynamo"])
+    parser.add_argument("--tune", action="store_true")
+    arguments = parser.parse_args()
+    jobs = [(name, batch) for name in arguments.models for batch in arguments.batches]
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as pool:
+        ready, turn = manager.Barrier(len(jobs)), manager.Lock()
+        futures = [pool.submit(measure, *job, arguments, ready, turn) for job in jobs]
+        rows = [future.result() for future in futures]
+    print(f"float16, {torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
+    print_table(rows, "torch.compile")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+"""What the passes look for, and near misses that they must leave alone."""
+
+import numpy as np
+
+from graphs.building import case, cases, f32, model, normal
+
+GELUS = {
+    "erf": "a = Div(x, root)\n b = Erf(a)\n c = Add(b, one)\n d = Mul(x, c)\n y = Mul(d, half)",
+    "erf_regrouped": "h = Mul(half, x)\n a = Div(x, root)\n b = Erf(a)\n c = Add(one, b)\n y = Mul(c, h)",
+    "tanh": "h = Mul(x, half)\n p = Pow(x, three)\n q = Mul(p, cubic)\n s = Add(x, q)\n a = Mul(s, slope)\n"
+    "b = Tanh(a)\n c = Add(b, one)\n y = Mul(h, c)",
+    "near_miss": "a = Div(x, three)\n b = Erf(a)\n c = Add(b, one)\n d = Mul(x, c)\n y = Mul(d, half)",
+    "silu": "a = Sigmoid(x)\n y = Mul(x, a)",
+}
+
+
+@cases(**{name: (name,) for name in GELUS})
+def spelled_activation(form):
+    numbers = {
+        "root": 2**0.5,
+        "one": 1,
+        "half": 0.5,
+        "three": 3,
+        "cubic": 0.044715,
+        "slope": (2 / np.pi) ** 0.5,
+    }
+    m = model(
+        f"g (float[N] x) => (float[N] y) {{ {GELUS[form]} }}", **{k: f32(v) for k, v in numbers.items()}
+    )
+    return m, [{"x": np.linspace(9, -9, n, dtype=np.float32)} for n in (1, 301)]
+
+
+@cases(layer=("Sub(x, mean)", 1), rms=("Identity(x)", 1), other_axis=("Sub(x, mean)", 0))
+def spelled_norm(centring, mean_axis):
+    r = normal(1)
+    m = model(
+        f"""
+    g (float[N,24] x) => (float[N,24] y) {{
+        mean = ReduceMean<axes=[{mean_axis}]>(x)
+        centred = {centring}
+        squares = Pow(centred, two)
+        variance = ReduceMean<axes=[-1]>(squares)
+        shifted = Add(variance, epsilon)
+        deviation = Sqrt(shifted)
+        normed = Div(centred, deviation)
+        y = Mul(normed, gain)
+    }}""",
+        opset=13,
+        two=f32(2),
+        epsilon=f32(1e-3),
+        gain=r(24),
+    )
+    return m, [{"x": r(n, 24) + 1} for n in (2, 9)]
+
+
+@cases(alone=(False,), raw_value_needed=(True,))
+def batch_norm_after_convolution(returns_raw):
+    r = normal(2)
+    m = model(
+        f"""
+    g (float[N,8,H,W] x) => (float[N,8,H,W] y{", float[N,8,H,W] raw" if returns_raw else ""}) {{
+        raw = Conv<pads=[1,1,1,1]>(x, w, b)
+        normed = BatchNormalization(raw, gain, shift, mean, variance)
+        total = Add(normed, x)
+        y = Relu(total)
+    }}""",
+        w=r(8, 8, 3, 3) / 8,
+        b=r(8),
+        gain=r(8),
+        shift=r(8),
+        mean=r(8),
+        variance=abs(r(8)) + 0.5,
+    )
+    return m, [{"x": r(n, 8, h, 5)} for n, h in ((1, 1), (2, 6))]
+
+
+@cases(block=())
+def squeeze_and_excite():
+    r = normal(3)
+    m = model(
+        """
+    g (float[N,16,H,W] x) => (float[N,8,H,W] y) {
+        features = Conv<group=16, pads=[1,1,1,1]>(x, taps)
+        pooled = GlobalAveragePool(features)
+        squeezed = Conv(pooled, down)
+        gate = Conv(squeezed, up)
+        scale = Sigmoid(gate)
+        scaled = Mul(scale, features)
+        y = Conv(scaled, project)
+    }""",
+        taps=r(16, 1, 3, 3) / 3,
+        down=r(4, 16, 1, 1),
+        up=r(16, 4, 1, 1),
+        project=r(8, 16, 1, 1) / 4,
+    )
+    return m, [{"x": r(n, 16, h, 7)} for n, h in ((1, 7), (3, 12))]
+
+
+@cases(layer=())
+def encoder():
+    """As older exports have it: three projections, a division, and a mask of huge finite numbers."""
+    r = normal(4)
+    weights = {name: r(32, 32) / 5 for name in ("wq", "wk", "wv", "wo")} | {
+        name: r(32) for name in ("bq", "bv", "gain")
+    }
+    m = model(
+        """
+    g (float[B,S,32] x, int64[B,S] mask) => (float[B,S,32] y)
+      <int64[4] split = {0,0,2,16}, int64[3] join = {0,0,32}, int64[2] middle = {1,2}> {
+        wide = Unsqueeze(mask, middle)
+        real = CastLike(wide, one)
+        hidden = Sub(one, real)
+        bias = Mul(hidden, lowest)
+        q0 = MatMul(x, wq)
+        q1 = Add(bq, q0)
+        k1 = MatMul(x, wk)
+        v0 = MatMul(x, wv)
+        v1 = Add(v0, bv)
+        q2 = Reshape(q1, split)
+        k2 = Reshape(k1, split)
+        v2 = Reshape(v1, split)
+        q = Transpose<perm=[0,2,1,3]>(q2)
+        k = Transpose<perm=[0,2,3,1]>(k2)
+        v = Transpose<perm=[0,2,1,3]>(v2)
+        scores = MatMul(q, k)
+        scaled = Div(scores, four)
+        masked = Add(scaled, bias)
+        weights = Softmax<axis=3>(masked)
+        mixed = MatMul(weights, v)
+        turned = Transpose<perm=[0,2,1,3]>(mixed)
+        joined = Reshape(turned, join)
+        projected = MatMul(joined, wo)
+        total = Add(projected, x)
+        y = LayerNormalization(total, gain)
+    }""",
+        one=f32(1),
+        four=f32(4),
+        lowest=f32(-6e4),
+        **weights,
+    )
+    return m, [
+        {"x": r(len(lengths), s, 32), "mask": (np.arange(s) < np.array(lengths)[:, None]).astype(np.int64)}
+        for s, lengths in ((1, [1]), (9, [9, 4]), (67, [1, 67, 30]))
+    ]
+
+
+@case
+def causal_row_masked_whole_by_the_lowest_float():
+    """Adding the lowest float erases a score, so a left-padded row attends evenly to every key, later ones too."""
+    r = normal(5)
+    m = model(
+        """
+    g (float[B,1,S,8] x, bool[B,1,1,S] present) => (float[B,1,S,8] y)
+      <int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] last = {1}> {
+        shape = Shape(x)
+        length = Gather(shape, two)
+        key = Range(zero, length, one)
+        query = Unsqueeze(key, last)
+        past = LessOrEqual(key, query)
+        keep = And(past, present)
+        bias = Where(keep, nothing, lowest)
+        k = Transpose<perm=[0,1,3,2]>(x)
+        scores = MatMul(x, k)
+        masked = Add(scores, bias)
+        weights = Softmax<axis=-1>(masked)
+        y = MatMul(weights, x)
+    }""",
+        nothing=f32(0),
+        lowest=f32(np.finfo(np.float32).min),
+    )
+    return m, [{"x": r(2, 1, 150, 8), "present": np.arange(150) >= np.array([0, 5])[:, None, None, None]}]
+
+
+@case
+def attention_weights_that_are_returned():
+    r = normal(6)
+    m = model("""
+    g (float[B,S,8] x) => (float[B,S,8] y, float[B,S,S] weights) {
+        k = Transpose<perm=[0,2,1]>(x)
+        scores = MatMul(x, k)
+        weights = Softmax<axis=-1>(scores)
+        y = MatMul(weights, x)
+    }""")
+    return m, [{"x": r(b, s, 8)} for b, s in ((1, 3), (2, 10))]

@@ -1,0 +1,130 @@
+"""The Python interface."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import castiron
+from devices import DEVICES, TUNED_DEVICES, assert_same, oracle
+from graphs import CASES
+from graphs.building import f32, i64, model, normal
+
+TWO_WAYS = """
+g (float[batch,2] x, int64[batch,2] k) => (float[batch,2] scaled, int64[batch,2] doubled) {
+    real = Cast<to=1>(k)
+    scaled = Mul(x, real)
+    doubled = Add(k, k)
+}"""
+
+
+@pytest.fixture
+def engine():
+    return castiron.compile(model(TWO_WAYS), device="cpu")
+
+
+def test_ports_and_report(engine):
+    assert [(port.name, port.dtype, port.shape) for port in (*engine.inputs, *engine.outputs)] == [
+        ("x", np.float32, ("batch", 2)),
+        ("k", np.int64, ("batch", 2)),
+        ("scaled", np.float32, ("batch", 2)),
+        ("doubled", np.int64, ("batch", 2)),
+    ]
+    assert (engine.report.kernels, engine.report.compilations, engine.report.fallback_ops) == (2, 1, [])
+    assert "2 map" in str(engine.report)
+
+
+def test_called_by_position_or_name(engine):
+    for scaled, doubled in (engine([[0.5, 2]], [[4, 3]]), engine([[0.5, 2]], k=[[4, 3]])):
+        np.testing.assert_array_equal(scaled, f32([[2, 6]]), strict=True)
+        np.testing.assert_array_equal(doubled, i64([[8, 6]]), strict=True)
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        np.asfortranarray,
+        lambda x: x[::-1].copy()[::-1],
+        lambda x: x.astype(x.dtype.newbyteorder()),
+        lambda x: np.frombuffer(b"." + x.tobytes(), x.dtype, offset=1).reshape(x.shape),
+        lambda x: x.astype(np.float64),
+        lambda x: x.astype(np.int16),
+    ],
+    ids=["fortran", "negative strides", "big-endian", "unaligned and read-only", "float64", "int16"],
+)
+def test_inputs_as_people_pass_them(engine, disguise):
+    x, k = f32([[1, 2], [3, 4], [5, 6]]), i64([[1, -1], [2, 0], [7, 3]])
+    np.testing.assert_array_equal(
+        engine(disguise(x), disguise(k))[0], (x * k).astype(np.float32), strict=True
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_outputs_outlive_later_calls_and_out_is_written(device):
+    engine = castiron.compile(model(TWO_WAYS), device=device)
+    first = engine.run({"x": [[1, 1]], "k": [[2, 3]]})
+    buffer = np.zeros((1, 2), np.int64)
+    second = engine.run({"x": [[1, 1]], "k": [[5, 6]]}, out={"doubled": buffer})
+    assert second["doubled"] is buffer
+    assert (first["doubled"].tolist(), buffer.tolist(), second["scaled"].tolist()) == (
+        [[4, 6]],
+        [[10, 12]],
+        [[5, 6]],
+    )
+
+
+def test_shapes_pin_and_name_axes():
+    engine = castiron.compile(model(TWO_WAYS), device="cpu", shapes={"x": [3, 2], "k": ["rows", None]})
+    assert [port.shape for port in engine.inputs] == [(3, 2), ("rows", 2)]
+    with pytest.raises(castiron.InputError, match=r"takes \[3, 2\]"):
+        engine([[1, 1]], [[1, 1]])
+
+
+def test_outputs_may_be_intermediates_and_skip_what_is_unsupported():
+    source = model("g (float[N] x) => (float[N] y) { inner = Neg(x)\n y = Frobnicate(inner) }")
+    assert castiron.compile(source, device="cpu", outputs=["inner"])([1, -2]).tolist() == [-1, 2]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_broken_guard_makes_one_more_variant(device):
+    engine = castiron.compile(
+        model("g (float[A] a, float[B] b) => (float[C] y) { y = Add(a, b) }"), device=device
+    )
+    counts = []
+    for a, b in ((3, 3), (1, 1), (4, 1), (9, 1), (5, 5), (0, 0), (0, 0)):
+        np.testing.assert_array_equal(engine(np.arange(a), np.arange(b)), np.arange(a) + np.arange(b))
+        counts.append(engine.report.compilations)
+    assert counts == [1, 1, 2, 2, 2, 3, 3]
+
+
+def test_prepare_compiles_ahead_of_the_call(engine):
+    engine.prepare({"x": (4, 2), "k": (1, 2)})
+    assert engine.report.compilations == 2
+    engine(np.ones((4, 2)), [[1, 2]])
+    assert engine.report.compilations == 2
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+def test_threads_share_an_engine(device):
+    source, _ = CASES["encoder_layer"]()
+    engine, expected = castiron.compile(source, device=device, threads=3), oracle(source)
+
+    def call(seed):
+        batch, length = seed % 3 + 1, seed % 50 + 1
+        feed = {"x": normal(seed)(batch, length, 32), "mask": np.ones((batch, length), np.int64)}
+        assert_same(engine.run(feed), expected(feed))
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(call, range(600)))
+    assert engine.report.compilations == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_can_run_a_cpu_engine():
+    source, feeds = CASES["dense_layer_aligned"]()
+    engine = castiron.compile(source, device="cpu", threads=2)
+    expected = engine(**feeds[-1])
+    if (child := os.fork()) == 0:
+        os._exit(0 if np.array_equal(engine(**feeds[-1]), expected) else 1)
+    assert os.waitpid(child, 0)[1] == 0

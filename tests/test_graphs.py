@@ -1,0 +1,69 @@
+"""Every test graph, on every back end, against ONNX Runtime."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import castiron
+from devices import (
+    DEVICES,
+    TUNED_DEVICES,
+    assert_same,
+    compile_without_gpu,
+    needs_gpu,
+    oracle,
+    relative_error,
+)
+from graphs import CASES
+from graphs.building import RETYPED, retyped
+
+HALVES = {"float16": (np.float16, 4e-3), "bfloat16": (ml_dtypes.bfloat16, 3e-2)}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", CASES)
+def test_one_engine_matches_at_every_shape(name, device):
+    model, feeds = CASES[name]()
+    engine, expected = castiron.compile(model, device=device), oracle(model)
+    for feed in feeds:
+        assert_same(engine.run(feed), expected(feed))
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("name", RETYPED)
+def test_model_in_halves_is_close_to_float32(name, half, device):
+    dtype, limit = HALVES[half]
+    model, feeds = RETYPED[name]()
+    engine, expected = castiron.compile(retyped(model, dtype), device=device), oracle(model)
+    for feed in feeds:
+        narrow = {key: x.astype(dtype) if x.dtype == np.float32 else x for key, x in feed.items()}
+        results = engine.run(narrow)
+        for key, wanted in expected({key: x.astype(feed[key].dtype) for key, x in narrow.items()}).items():
+            assert results[key].dtype == dtype
+            assert relative_error(results[key], wanted) <= limit, key
+
+
+@needs_gpu
+@pytest.mark.parametrize(("precision", "limit"), [("tf32", 4e-3), ("fp16", 4e-3), ("bf16", 3e-2)])
+@pytest.mark.parametrize("name", RETYPED)
+def test_reduced_precision_is_close_and_keeps_dtypes(name, precision, limit):
+    model, feeds = RETYPED[name]()
+    engine, expected = castiron.compile(model, device="cuda", precision=precision), oracle(model)
+    feed = feeds[-1]
+    results = engine.run(feed)
+    for key, wanted in expected(feed).items():
+        assert results[key].dtype == np.float32
+        assert relative_error(results[key], wanted) <= limit, key
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_cuda_kernels_compile(name):
+    assert compile_without_gpu(*CASES[name]()).report.compilations > 0
+
+
+@pytest.mark.parametrize(("half", "architecture"), [("float16", 90), ("bfloat16", 80)])
+@pytest.mark.parametrize("name", RETYPED)
+def test_cuda_kernels_compile_for_halves(name, half, architecture):
+    model = retyped(RETYPED[name]()[0], HALVES[half][0])
+    assert compile_without_gpu(model, architecture=architecture).report.kernels > 0

@@ -1,0 +1,31 @@
+"""Random graphs, optimised and fused, against the reference back end. CASTIRON_RANDOM_GRAPHS sets how many."""
+
+import os
+
+import numpy as np
+import pytest
+
+import castiron
+from devices import TUNED_DEVICES, compile_without_gpu
+from graphs.generator import random_graph
+
+COUNT = int(os.environ.get("CASTIRON_RANDOM_GRAPHS", "400"))
+GROUPS = 8
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_matches_the_reference(group, device):
+    for seed in range(group, COUNT, GROUPS):
+        source, feeds = random_graph(seed)
+        engine, reference = (castiron.compile(source, device=name) for name in (device, "reference"))
+        for feed in feeds:
+            results = engine.run(feed)
+            for name, wanted in reference.run(feed).items():
+                np.testing.assert_array_equal(results[name], wanted, f"seed {seed}, {name}", strict=True)
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_cuda_kernels_compile(group):
+    for seed in range(group, COUNT, GROUPS):
+        assert compile_without_gpu(*random_graph(seed)).report.compilations > 0
