@@ -50,7 +50,7 @@ def measure(name: str, path: Path, batches: list[int], threads: int) -> Iterator
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(zoo.MODELS), choices=list(zoo.MODELS))
+    parser.add_argument("--models", nargs="+", default=list(zoo.MODELS), choices=[*zoo.MODELS, *zoo.OTHERS])
     parser.add_argument("--batches", nargs="+", type=int, default=[1])
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--exporter", default="dynamo", choices=["torchscript", "dynamo"])

@@ -1,8 +1,8 @@
 """Times Castiron and torch.compile on the zoo, in float16, with inputs and outputs on the GPU.
 
-The peer has static shapes, frozen weights and channels-last, and is replayed as a CUDA graph. Castiron's engine is
-the symbolic one, called through Engine.run. Each row has a process of its own, so that the peers compile side by
-side; then they take turns on the GPU.
+The peer has static shapes, frozen weights and channels-last, and is replayed as a CUDA graph. Castiron's
+engine is the symbolic one, called through Engine.run. Each row has a process of its own, so that the peers
+compile side by side; then they take turns on the GPU.
 """
 
 import argparse
@@ -88,7 +88,7 @@ def measure(name: str, batch: int, arguments: argparse.Namespace, ready: Any, tu
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(zoo.MODELS), choices=list(zoo.MODELS))
+    parser.add_argument("--models", nargs="+", default=list(zoo.MODELS), choices=[*zoo.MODELS, *zoo.OTHERS])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--exporter", default="dynamo", choices=["torchscript", "dynamo"])
     parser.add_argument("--tune", action="store_true")

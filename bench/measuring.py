@@ -40,8 +40,8 @@ def print_table(rows: Sequence[Row], peer: str) -> None:
         chosen = [row for row in rows if row.batch == batch]
         for row in chosen:
             print(
-                f"| {row.model} | {batch} | {row.ours_ms:.3f} | {row.peer_ms:.3f} | {row.peer_ms / row.ours_ms:.2f}x "
-                f"| {row.error:.1e} | {row.compile_s:.1f} |"
+                f"| {row.model} | {batch} | {row.ours_ms:.3f} | {row.peer_ms:.3f} "
+                f"| {row.peer_ms / row.ours_ms:.2f}x | {row.error:.1e} | {row.compile_s:.1f} |"
             )
         mean = statistics.geometric_mean(row.peer_ms / row.ours_ms for row in chosen)
         print(f"| **geometric mean** | {batch} | | | **{mean:.2f}x** | | |")

@@ -41,6 +41,27 @@ def gpt2() -> torch.nn.Module:
     return Hidden(GPT2LMHeadModel(GPT2Config()), use_cache=False)
 
 
+def llama() -> torch.nn.Module:
+    from transformers import LlamaConfig, LlamaModel
+
+    sizes = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 8}
+    config = LlamaConfig(num_attention_heads=16, num_key_value_heads=4, **sizes)
+    return Hidden(LlamaModel(config), use_cache=False)
+
+
+class WhisperBaseEncoder(torch.nn.Module):
+    def __init__(self) -> None:
+        from transformers import WhisperConfig, WhisperModel
+
+        super().__init__()
+        sizes = {"d_model": 512, "encoder_layers": 6, "encoder_ffn_dim": 2048, "decoder_layers": 1}
+        config = WhisperConfig(encoder_attention_heads=8, decoder_attention_heads=8, **sizes)
+        self.encoder = WhisperModel(config).encoder
+
+    def forward(self, spectrogram: torch.Tensor) -> torch.Tensor:
+        return self.encoder(spectrogram)[0]
+
+
 MODELS: dict[str, Callable[[], torch.nn.Module]] = {
     "resnet50": lambda: vision("resnet50"),
     "efficientnet_b0": lambda: vision("efficientnet_b0"),
@@ -49,7 +70,13 @@ MODELS: dict[str, Callable[[], torch.nn.Module]] = {
     "minilm": lambda: bert(hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
     "gpt2": gpt2,
 }
-TEXT = {"bert_base", "minilm", "gpt2"}
+# Not part of the zoo's mean: they show whether its gains carry over.
+OTHERS: dict[str, Callable[[], torch.nn.Module]] = {
+    "convnext_tiny": lambda: vision("convnext_tiny"),
+    "llama": llama,
+    "whisper_encoder": WhisperBaseEncoder,
+}
+TEXT = {"bert_base": 128, "minilm": 128, "gpt2": 128, "llama": 512}
 
 
 @torch.no_grad()
@@ -66,10 +93,11 @@ def calibrated(model: torch.nn.Module, images: torch.Tensor) -> torch.nn.Module:
     return model.eval()
 
 
-def inputs(name: str, batch: int, length: int = 128) -> tuple[torch.Tensor, ...]:
-    """224x224 images, or tokens with the last eighth masked."""
+def inputs(name: str, batch: int, length: int = 0) -> tuple[torch.Tensor, ...]:
+    """224x224 images, 30 s of spectrogram, or tokens with the last eighth masked."""
     if name not in TEXT:
-        return (torch.randn(batch, 3, 224, 224),)
+        return (torch.randn(batch, *((80, 3000) if name == "whisper_encoder" else (3, 224, 224))),)
+    length = length or TEXT[name]
     mask = torch.ones(batch, length, dtype=torch.int64)
     mask[:, length - length // 8 :] = 0
     return torch.randint(0, 30000, (batch, length)), mask
@@ -79,13 +107,13 @@ def inputs(name: str, batch: int, length: int = 128) -> tuple[torch.Tensor, ...]
 def build(name: str) -> torch.nn.Module:
     """The model in eval mode."""
     torch.manual_seed(0)
-    model = MODELS[name]()
+    model = (MODELS | OTHERS)[name]()
     for key, weight in model.named_parameters():
         if key.endswith(("bias", "heads.head.weight")):
             weight.normal_(0, 0.02)
         elif key.endswith(("query.weight", "key.weight")):
             weight.mul_(4)
-        elif key.endswith("bn3.weight"):
+        elif key.endswith(("bn3.weight", "layer_scale")):
             weight.fill_(0.2)  # at full weight the residual branches amplify rounding errors
     return calibrated(model, torch.randn(8, 3, 224, 224))
 

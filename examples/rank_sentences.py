@@ -10,7 +10,9 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 
 import castiron
 
@@ -28,14 +30,20 @@ Tokenize = Callable[[str], list[int]]
 Feed = dict[str, NDArray[np.int64]]
 
 
-def pretrained() -> tuple[str, Tokenize]:
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+def pretrained() -> tuple[str, Tokenize] | None:
+    try:
+        path, vocabulary = (hf_hub_download(MODEL, name) for name in ("onnx/model.onnx", "tokenizer.json"))
+    except Exception as error:  # the hub's client has many ways to say that it is offline
+        print(f"Offline: cannot fetch {MODEL} ({type(error).__name__}). Using a small model made here.")
+        return None
+    print(f"Model: {MODEL}, pretrained")
+    tokenizer = Tokenizer.from_file(vocabulary)
 
-    path = hf_hub_download(MODEL, "onnx/model.onnx")
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
-    return path, lambda text: tokenizer.encode(text).ids
+    def tokenize(text: str) -> list[int]:
+        padded = tokenizer.encode(text)
+        return list(padded.ids[: sum(padded.attention_mask)])
+
+    return path, tokenize
 
 
 def home_made() -> tuple[bytes, Tokenize]:
@@ -79,15 +87,7 @@ def milliseconds(call: Callable[..., object], *arguments: object) -> float:
 
 
 def main() -> int:
-    model: str | bytes
-    try:
-        model, tokenize = pretrained()
-        print(f"Model: {MODEL}, pretrained")
-    except Exception as error:  # the hub's client has many ways to say that it is offline
-        print(
-            f"Offline: cannot fetch {MODEL} ({type(error).__name__}). Using a small model made here instead."
-        )
-        model, tokenize = home_made()
+    model, tokenize = pretrained() or home_made()
     start = time.perf_counter()
     engine = castiron.compile(model)
     print(f"Compiled for {engine.report.device} in {time.perf_counter() - start:.2f} s\n\nQuery: {QUERY}")

@@ -1,4 +1,4 @@
-"""Random graphs, optimised and fused, against the reference back end. CASTIRON_RANDOM_GRAPHS sets how many."""
+"""Random graphs, optimised, against the reference back end. CASTIRON_RANDOM_GRAPHS sets how many."""
 
 import os
 

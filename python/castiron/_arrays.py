@@ -167,13 +167,15 @@ class DLPackKind:
         address, own, shape, _ = lent[0]
         if own < 0:
             raise InputError(f"input {name!r} has an unknown dtype, but the model takes {NAMES[dtype]}.")
+        if 0 in shape:
+            return NUMPY.allocate(dtype, shape, engine_device)
         if own == dtype and is_dense and engine_device != HOST:
             return lent
         # DLPack has no way to ask a framework for a conversion, so this rare case goes through the host.
         width = DTYPES[own].itemsize
         reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
         low = sum(reach for reach in reaches if reach < 0)
-        span = np.empty(0 if 0 in shape else sum(map(abs, reaches)) + 1, DTYPES[own])
+        span = np.empty(sum(map(abs, reaches)) + 1, DTYPES[own])
         _core.cuda_download(self.device, address + low * width, span.ctypes.data, span.nbytes, stream)
         array = np.ndarray(
             shape, span.dtype, span.view(np.uint8), -low * width, [stride * width for stride in strides]

@@ -26,7 +26,7 @@ def convert(array: NDArray[Any], target: np.dtype[Any], name: str) -> NDArray[An
     if array.dtype.kind not in "biuf" and array.dtype not in CODES:
         raise InputError(f"input {name!r} holds {array.dtype} values, but the model takes {target}.")
     with np.errstate(all="ignore"):
-        converted = np.require(array, target, "CAE")
+        converted = np.require(array, target, ("C", "A", "E"))
         if always_converts(array.dtype, target):
             return converted
         back = converted.astype(array.dtype)

@@ -46,7 +46,7 @@ class Report:
         ignored = self.precision != "exact" and not self.device.startswith("cuda")
         return (
             f"device:        {self.device}\n"
-            f"precision:     {self.precision}{' (computed exactly, which is faster here)' if ignored else ''}\n"
+            f"precision:     {self.precision}{' (not reduced on this device)' if ignored else ''}\n"
             f"kernels:       {self.kernels}{f' ({kinds})' if kinds else ''}\n"
             f"compilations:  {self.compilations}\n"
             f"fallback ops:  {', '.join(self.fallback_ops) or 'none'}"

@@ -51,6 +51,12 @@ struct Geometry {
   Pair padding{};
 };
 
+// Whether it is a Conv with one filter for each channel.
+inline bool is_depthwise(const Kernel& kernel) {
+  return kernel.anchor == Op::Conv && kernel.operands[1].shape[3] == 1 &&
+         kernel.operands[0].shape[3] == kernel.result.shape[3];
+}
+
 // A constant operand's elements, densely in the order of the view's axes.
 inline Tensor dense_constant(const View& view, const Program& program) {
   const Tensor& source = program.buffers[view.buffer].constant;

@@ -1,5 +1,6 @@
 // A transpose is a view, so the inverse that a node's other operands receive costs nothing by itself.
 #include <algorithm>
+#include <map>
 
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
@@ -46,7 +47,33 @@ Attributes moved_attributes(Value old, const Axes& order) {
   }
 }
 
+// A reshape can go first if each run of axes that it regroups is also a run before the transpose.
+Value sink_reshape(Value x, const Shape& shape) {
+  const auto order = pending_order(std::span(&x, 1));
+  if (!order || !x.is(Op::Transpose)) return {};
+  std::map<int, Axes> runs;  // the result's axes, by where their run starts in the transpose's operand
+  const int rank = static_cast<int>(shape.size());
+  int target = 0;
+  for (int first = 0, end = 1; end <= x.rank(); ++end) {
+    if (end > first + 1 && (*order)[end - 1] != (*order)[end - 2] + 1) return {};
+    const Dim count = product(std::span(x.shape()).subspan(first, end - first));
+    int stop = target;
+    while (stop < rank &&
+           (stop == target || product(std::span(shape).subspan(target, stop - target)) != count))
+      ++stop;
+    if (product(std::span(shape).subspan(target, stop - target)) != count) continue;
+    runs[(*order)[first]] = axis_range(target, stop);
+    first = end;
+    target = stop;
+  }
+  Axes physical;
+  for (const auto& [start, axes] : runs) physical.insert(physical.end(), axes.begin(), axes.end());
+  if (std::ssize(physical) != rank || product(shape) != x.count()) return {};
+  return transpose(reshape(x.input(0), permuted(shape, physical)), inverse(physical));
+}
+
 Value sink(Rewriter& rewriter, Value old) {
+  if (old.is(Op::Reshape)) return sink_reshape(rewriter[old.input(0)], old.shape());
   const bool is_dense_layer = old.is(Op::MatMul) && old.input(1).rank() == 2;
   const bool is_resampling = old.is(Op::Gather) && old.input(0).rank() == old.rank();
   const bool all_alike = is_pointwise(old->op) || old.is(Op::Concat);

@@ -53,6 +53,7 @@ def product_of_two_inputs(movement):
     same=(10, 12, (3, 3), 'auto_pad="SAME_UPPER", strides=[2,2]'),
     grouped=(16, 24, (3, 3), "group=4, pads=[1,1,1,1]"),
     depthwise=(40, 40, (5, 5), "group=40, pads=[2,2,2,2], strides=[2,2]"),
+    depthwise_wide=(2048, 2048, (3, 3), "group=2048, pads=[1,1,1,1]"),
     depthwise_ragged=(11, 11, (3, 3), "group=11, pads=[1,0,1,2], dilations=[1,2]"),
     depth_multiplier=(4, 8, (3, 3), "group=4"),
     one_axis=(8, 16, (5,), "pads=[2,2]"),

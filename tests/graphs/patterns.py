@@ -182,3 +182,25 @@ def attention_weights_that_are_returned():
         y = MatMul(weights, x)
     }""")
     return m, [{"x": r(b, s, 8)} for b, s in ((1, 3), (2, 10))]
+
+
+@cases(image=())
+def patches_to_tokens():
+    r = normal(7)
+    m = model(
+        """
+    g (float[N,3,8,12] x) => (float[N,7,16] y) <int64[3] flat = {0,16,6}, int64[2] ones = {1,1}> {
+        patches = Conv<strides=[4,4]>(x, w)
+        rows = Reshape(patches, flat)
+        tokens = Transpose<perm=[0,2,1]>(rows)
+        batch = Shape<end=1>(x)
+        shape = Concat<axis=0>(batch, ones)
+        first = Expand(summary, shape)
+        joined = Concat<axis=1>(first, tokens)
+        y = LayerNormalization(joined, gain)
+    }""",
+        w=r(16, 3, 4, 4) / 7,
+        summary=r(1, 1, 16),
+        gain=r(16),
+    )
+    return m, [{"x": r(n, 3, 8, 12)} for n in (1, 3)]

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/step.hpp"
 #include "backend/cpu/vector_kernels.hpp"
+#include "backend/geometry.hpp"
 #include "schedule/memory_plan.hpp"
 #include "support/arithmetic.hpp"
 #include "support/lru_cache.hpp"
@@ -16,9 +17,7 @@ namespace {
 std::unique_ptr<Step> make_step(const Kernel& kernel, const Program& program, Weights& weights) {
   if (!kernel.anchor) return make_loop_step(kernel);
   if (kernel.anchor == Op::Attention) return make_attention_step(kernel);
-  const bool slides =
-      kernel.anchor == Op::Pool || (kernel.anchor == Op::Conv && kernel.operands[1].shape[3] == 1 &&
-                                    kernel.operands[0].shape[3] == kernel.result.shape[3]);
+  const bool slides = kernel.anchor == Op::Pool || is_depthwise(kernel);
   return slides ? make_sliding_step(kernel, program, weights) : make_product_step(kernel, program, weights);
 }
 

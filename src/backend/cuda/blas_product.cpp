@@ -63,9 +63,7 @@ Launch plan_blas_product(const Kernel& kernel, const std::optional<View>& bias,
                          const std::optional<View>& residual, Destination destination, const Setting& setting,
                          const Planner& planner) {
   if (!planner.blas_handle) {
-    Handle created = nullptr;
-    blas().create(&created);
-    planner.blas_handle = own(planner.device, created, blas().destroy);
+    planner.blas_handle = make_library_handle(planner.device, blas().create, blas().destroy);
   }
   const Binding& binding = planner.binding;
   const DType dtype = kernel.dtype;

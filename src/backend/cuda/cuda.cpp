@@ -19,7 +19,7 @@ class CudaBackend : public Backend {
   bool has_half_products() const override { return true; }
   int64_t row_alignment() const override { return 16; }
 
-  // Pools, depthwise convolutions and shallow, unaligned products do better as generated reductions.
+  // Pools, odd depthwise convolutions and shallow, unaligned products do better as generated reductions.
   bool has_kernel(const Node& node) const override {
     if (widened(node.type.dtype) != DType::Float32) return false;
     const std::vector<Value>& in = node.inputs;
@@ -29,8 +29,10 @@ class CudaBackend : public Backend {
         const auto& window = node.get<Window>();
         const auto is_padding = [](const Dim& amount) { return is_nonnegative(amount) == true; };
         const bool is_depthwise = in[1].size(-1) == 1 && in[1].size(0) == window.groups;
-        return in[0].rank() == 4 && is_weight(in[1]) && !is_depthwise &&
-               std::ranges::all_of(window.padding, is_padding);
+        if (in[0].rank() != 4 || !is_weight(in[1])) return false;
+        if (!is_depthwise) return std::ranges::all_of(window.padding, is_padding);
+        const int64_t span = 3 * window.strides[1] + (window.size[1] - 1) * window.dilations[1];
+        return window.groups * byte_width(node.type.dtype) % 16 == 0 && window.size[0] <= 16 && span <= 16;
       }
       case Op::Attention: return is_at_most(in[0].size(3), 256) && is_at_most(in[2].size(3), 256);
       default: return false;

@@ -19,6 +19,13 @@ int architecture_of(const Device& device) {
          device.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
+// Waiting for the whole device, as releasing memory or a library's handle does, is not allowed while any
+// stream is being captured.
+std::recursive_mutex& capture_mutex() {
+  static auto* const mutex = new std::recursive_mutex;
+  return *mutex;
+}
+
 int device_count() {
   int count = 0;
   driver().device_count(&count);
@@ -70,6 +77,7 @@ Owned own(const Device& device, Handle handle, std::function<void(Handle)> relea
   return {handle, [&device, release = std::move(release)](Handle held) {
             try {
               const Current current(device);
+              const std::lock_guard lock(capture_mutex());
               release(held);
             } catch (const Error&) {
               // After a fork, or as the process ends, there is nothing left to release.
@@ -86,6 +94,13 @@ Owned allocate(const Device& device, int64_t size) {
   });
 }
 
+Owned make_library_handle(const Device& device, const Entry<Handle*>& create, const Entry<Handle>& destroy) {
+  const std::lock_guard lock(capture_mutex());
+  Handle handle = nullptr;
+  create(&handle);
+  return own(device, handle, destroy);
+}
+
 Owned make_event(const Device& device, bool timed) {
   Handle event = nullptr;
   driver().create_event(&event, timed ? 0 : CU_EVENT_DISABLE_TIMING);
@@ -99,6 +114,7 @@ Owned make_stream(const Device& device) {
 }
 
 Owned capture_graph(const Device& device, Handle stream, const std::function<void()>& enqueue) {
+  const std::lock_guard lock(capture_mutex());
   driver().begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
   Handle graph = nullptr;
   try {

@@ -46,6 +46,7 @@ inline Address address_of(const void* pointer) { return reinterpret_cast<Address
 
 // These need the device to be current.
 Owned allocate(const Device& device, int64_t size);
+Owned make_library_handle(const Device& device, const Entry<Handle*>& create, const Entry<Handle>& destroy);
 Owned make_event(const Device& device, bool timed);
 Owned make_stream(const Device& device);
 // Records what `enqueue` puts on the stream as a graph, ready to launch.

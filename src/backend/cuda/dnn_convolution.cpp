@@ -154,9 +154,7 @@ std::optional<Descriptor> choose_plan(const Descriptor& graph, Handle library, b
 Launch plan_dnn_convolution(const Kernel& kernel, Destination destination, const Setting& setting,
                             const Planner& planner) {
   if (!planner.dnn_handle) {
-    Handle created = nullptr;
-    dnn().create(&created);
-    planner.dnn_handle = own(planner.device, created, dnn().destroy);
+    planner.dnn_handle = make_library_handle(planner.device, dnn().create, dnn().destroy);
   }
   const Owned library = planner.dnn_handle;
   const Descriptor graph = operation_graph(Geometry(kernel, planner.binding), kernel.dtype, library.get());

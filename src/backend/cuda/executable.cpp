@@ -27,6 +27,7 @@ CudaExecutable::CudaExecutable(Program scheduled, Shared& resources)
     const int position = static_cast<int>(steps.size());
     steps.push_back(!kernel.anchor                   ? make_loop_step(kernel.loop, position, setting)
                     : kernel.anchor == Op::Attention ? make_attention_step(kernel, setting)
+                    : is_depthwise(kernel)           ? make_depthwise_step(kernel, position, setting)
                                                      : make_product_step(kernel, position, setting));
     for (std::string& source : steps.back()->sources()) sources.push_back(std::move(source));
     for (const int id : kernel.buffers_read()) {
@@ -40,22 +41,24 @@ CudaExecutable::CudaExecutable(Program scheduled, Shared& resources)
 }
 
 // Gives a product's or a convolution's weights a buffer of their own, with the depth last: the one layout
-// that our kernel, cuBLASLt and cuDNN all want.
+// that our kernel, cuBLASLt and cuDNN all want. Depthwise filters have their channels last.
 void CudaExecutable::lay_out_weights(Kernel& kernel) {
   if (!kernel.anchor || kernel.anchor == Op::Attention || !is_static_constant(kernel.operands[1], program))
     return;
   View& view = kernel.operands[1];
-  const Axes order = kernel.anchor == Op::Conv ? Axes{0, 1, 2, 3} : Axes{0, 2, 1};
+  const Axes order = is_depthwise(kernel)        ? Axes{1, 2, 0, 3}
+                     : kernel.anchor == Op::Conv ? Axes{0, 1, 2, 3}
+                                                 : Axes{0, 2, 1};
   const View source{view.buffer, view.offset, permuted(view.shape, order), permuted(view.strides, order)};
   const int64_t count = product(view.shape).constant();
-  const int64_t depth = count / source.shape[kernel.anchor == Op::Conv ? 0 : 1].constant();
+  const int64_t depth = count / view.shape[kernel.anchor == Op::Conv ? 0 : 2].constant();
   const int64_t padded_bytes = round_up(count, weight_row_group * depth) * byte_width(kernel.dtype);
   constants.push_back(
       shared.weights.get(program.buffers[view.buffer].constant,
                          text("rows {} {} {}", source.offset, source.shape, source.strides),
                          [&] { return upload(dense_constant(source, program), padded_bytes); }));
   view = {static_cast<int>(program.buffers.size()), 0, view.shape,
-          permuted(to_shape(dense_strides(evaluate(source.shape, {}))), order)};
+          permuted(to_shape(dense_strides(evaluate(source.shape, {}))), inverse(order))};
   program.buffers.push_back({Buffer::Kind::Constant, kernel.dtype, count});
 }
 

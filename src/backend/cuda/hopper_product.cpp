@@ -1,7 +1,7 @@
 #include "backend/cuda/hopper_product.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 #include "backend/geometry.hpp"
 #include "support/arithmetic.hpp"
@@ -14,7 +14,7 @@ using TileShape = HopperProduct::TileShape;
 // As in device/product.cuh.
 struct Problem {
   int rows, columns, steps, stages;
-  int row_tiles, column_tiles, rows_first;
+  int row_tiles, column_tiles, rows_first, backwards;
   int channels, window_width;
   int output[2], strides[2], padding[2], dilations[2];
 };
@@ -83,6 +83,7 @@ bool fits_copy_engine(const Geometry& conv) {
 struct HopperProduct::Sizes {
   int64_t rows, columns, depth, steps;
   int64_t a_offset;
+  bool has_residual;
   uint64_t a_strides[3];  // in bytes: of rows, or of pixels, lines and images
   Geometry conv;
 
@@ -109,7 +110,7 @@ struct HopperProduct::Tiling {
   TileShape tile;
   int64_t split;  // blocks that share a tile's depth
   int64_t row_tiles, column_tiles, blocks, stages, shared_bytes;
-  double cycles;
+  int64_t cycles;
 
   Tiling(const Sizes& sizes, TileShape shape, int64_t parts, int64_t processors, int lanes)
       : tile(shape),
@@ -131,12 +132,18 @@ struct HopperProduct::Tiling {
     stages = std::min({room / stage_bytes, most_stages, steps * ceil_quotient(tiles, blocks)});
     shared_bytes = stages * stage_bytes + inbox_bytes + 1024;
 
-    const double area = tile.rows * tile.columns;
-    const double rounds = static_cast<double>(ceil_quotient(tiles * split, processors));
-    const double step_cycles = std::max(area / 32, static_cast<double>(stage_bytes) / 56);
-    const double epilogue_cycles = area / (residents == 1 || rounds == 1 ? 10 : 20) + 100;
-    cycles = rounds * (static_cast<double>(steps) * step_cycles + epilogue_cycles) +
-             (split > 1 ? 1200 + 60 * static_cast<double>(split) : 0);
+    // Rates fitted to timings on an H100. A step waits for the tensor cores, its own copies, or L2 as a
+    // whole.
+    const int64_t area = int64_t{tile.rows} * tile.columns;
+    const int64_t usable = split > 2 ? processors - 3 * split : processors;  // clusters do not pack perfectly
+    const int64_t rounds = ceil_quotient(tiles * split, usable);
+    const int64_t step_cycles =
+        std::max({area / 32, stage_bytes / (sizes.conv.batch > 0 ? 68 : 96),
+                  stage_bytes * std::min(tiles * split, processors) / (56 * processors)});
+    const bool waits_for_residual = sizes.has_residual && area == int64_t{128} * 128;
+    const int64_t epilogue_cycles =
+        area / (residents == 1 || rounds == 1 || waits_for_residual ? 10 : 20) + 100;
+    cycles = rounds * (steps * step_cycles + epilogue_cycles) + (split > 1 ? 900 + 90 * split : 0);
   }
 };
 
@@ -155,38 +162,14 @@ HopperProduct::HopperProduct(const Kernel& kernel, int position, const Setting& 
     : kernel_(kernel),
       position_(position),
       setting_(setting),
-      writer_(kernel.loop, kernel.loop.inner[0], extent_of(kernel.loop.inner[0]).divisor() % 8 == 0 ? 8 : 1,
-              true) {
-  const auto define_variables = [&] {
-    writer_.define_variables(writer_.loop().outer, "row");
-    writer_.define_variables(writer_.loop().inner, "column");
-  };
-  define_variables();
-  const std::string fields = writer_.fetch_independent_loads();
-  const std::string fetch = writer_.take_body();
-  define_variables();
-  CodeWriter::Lanes sums;
-  for (int lane = 0; lane < writer_.width(); ++lane) sums.push_back(text("sums[{}]", lane));
-  const auto& code = kernel.loop.code;
-  for (int i = 0; i < std::ssize(code); ++i) {
-    if (code[i].kind == Instruction::Kind::Accumulator) writer_.supply(i, sums);
-  }
-  writer_.store("true");
-  epilogue_ = text(
-      "constexpr int lanes = {};\nstruct Fetched {{\n{}}};\n"
-      "__forceinline__ void fetch(const Arguments& args, Index row, Index column, Fetched& fetched) "
-      "{{\n{}}}\n"
-      "__forceinline__ void finish(const Arguments& args, Index row, Index column, const Fetched& fetched, "
-      "const float* sums) {{\n{}}}\n",
-      writer_.width(), fields, fetch, writer_.take_body());
-}
+      epilogue_(kernel.loop, extent_of(kernel.loop.inner[0]).divisor() % 8 == 0 ? 8 : 1) {}
 
 std::string HopperProduct::source(TileShape tile, bool wide_indices) const {
   return text(
-      "{}{}{}constexpr int tile_rows = {}, tile_columns = {};\nconstexpr bool is_conv = {};\n#include "
+      "{}{}constexpr int tile_rows = {}, tile_columns = {};\nconstexpr bool is_conv = {};\n#include "
       "\"product.cuh\"\n",
-      writer_.preamble(wide_indices), epilogue_, multiply_function(kernel_.dtype, tile.columns), tile.rows,
-      tile.columns, kernel_.anchor == Op::Conv);
+      epilogue_.source(wide_indices), multiply_function(kernel_.dtype, tile.columns), tile.rows, tile.columns,
+      kernel_.anchor == Op::Conv);
 }
 
 // Those that are not mostly wider than the result.
@@ -213,6 +196,7 @@ HopperProduct::Sizes HopperProduct::bind(const Binding& binding) const {
   Sizes sizes{.rows = iteration_count(kernel_.loop.outer).evaluate(binding),
               .columns = kernel_.result.shape.back().constant(),
               .a_offset = byte_offset(a, kernel_.dtype, binding)};
+  sizes.has_residual = std::ranges::count(kernel_.loop.code, Instruction::Kind::Load, &Instruction::kind) > 1;
   sizes.depth = product(kernel_.operands[1].shape).constant() / sizes.columns;
   if (kernel_.anchor == Op::MatMul) {
     sizes.steps = ceil_quotient(sizes.depth, 64);
@@ -241,7 +225,7 @@ std::vector<Candidate> HopperProduct::candidates(const Planner& planner) const {
   std::vector<Tiling> tilings;
   for (const TileShape tile : tile_shapes()) {
     for (int64_t split = 1; split <= (tile.rows == 64 ? 8 : 1) && split <= sizes.steps; split *= 2) {
-      const Tiling tiling(sizes, tile, split, setting_.multiprocessors, writer_.width());
+      const Tiling tiling(sizes, tile, split, setting_.multiprocessors, epilogue_.lanes());
       if (split == 1 || tiling.blocks * split <= 2L * setting_.multiprocessors) tilings.push_back(tiling);
     }
   }
@@ -264,6 +248,7 @@ Launch HopperProduct::plan(const Planner& planner, const Sizes& sizes, const Til
                         narrow(tiling.row_tiles),
                         narrow(tiling.column_tiles),
                         sizes.rows < sizes.columns ? 1 : 0,
+                        (position_ + 1) % 2,
                         narrow(conv.channels),
                         narrow(conv.size[1]),
                         {narrow(conv.output[1]), narrow(conv.output[0])},
@@ -273,11 +258,11 @@ Launch HopperProduct::plan(const Planner& planner, const Sizes& sizes, const Til
   const TileShape tile = tiling.tile;
   const Grid grid{planner.kernels.function(source(tile, planner.wide_indices)), tiling.blocks,
                   2 * tile.rows + 32, tiling.shared_bytes, tiling.split};
-  return {[=, this, words = writer_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
+  return {[=, this, words = epilogue_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
     const TensorMap a = sizes.a_map(frame.buffers[kernel_.operands[0].buffer] + sizes.a_offset, tile.rows);
     const TensorMap b =
         weights_map(frame.buffers[kernel_.operands[1].buffer], sizes.columns, sizes.depth, tile.columns);
-    writer_.layout().fill_addresses(words, frame);
+    epilogue_.layout().fill_addresses(words, frame);
     grid.launch(setting_.architecture, frame.stream, {&a, &b, &problem, words.data()});
   }};
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda/code_writer.hpp"
+#include "backend/cuda/epilogue_code.hpp"
 
 namespace castiron::cuda {
 
@@ -39,8 +39,7 @@ class HopperProduct {
   const Kernel& kernel_;
   int position_;
   const Setting& setting_;
-  CodeWriter writer_;
-  std::string epilogue_;
+  EpilogueCode epilogue_;
 };
 
 }  // namespace castiron::cuda

@@ -64,7 +64,8 @@ class LoopCode {
     writer_.line(fixed_team != 0 ? text("constexpr int team = {}, spread = 1;", fixed_team)
                                  : text("const int team = chosen_team, spread = {};",
                                         by_columns ? "chosen_spread" : "1"));
-    writer_.line(text("const Place<Index> place({}, team, spread);", writer_.size(rows)));
+    writer_.line(text("const Place<Index> place(block_number<Index>(args.position), {}, team, spread);",
+                      writer_.size(rows)));
     writer_.define_variables(loop.outer, "place.row");
     for (int64_t step = 0; step < cached_steps_; ++step) {
       writer_.set_suffix(text("_{}", step));
@@ -173,10 +174,10 @@ class LoopStep : public Step {
     const int64_t steps = code_.steps.evaluate(planner.binding);
     const int64_t processors = setting_.multiprocessors;
     int spread = code_.by_columns && code_.fixed_team == 0 ? 8 : 1;
-    while (spread > 1 && rows / spread < processors / 2) spread /= 2;
+    while (spread > 1 && rows / spread < processors / 2 && steps > 32) spread /= 2;
     int team = static_cast<int>(std::max<int64_t>(code_.fixed_team, 1));
     // Teams grow until the GPU is full, and those that reduce a row until they read whole cache lines.
-    while (code_.fixed_team == 0 && team * spread < 1024 && team < steps &&
+    while (code_.fixed_team == 0 && team * spread < 1024 && team * (code_.by_columns ? 8 : 1) < steps &&
            (rows * team < 1024 * processors || (!code_.by_columns && team < 32))) {
       team *= 2;
     }

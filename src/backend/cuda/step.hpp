@@ -78,6 +78,7 @@ class Step {
 // The kernel and the setting must outlive the step. `position` is the kernel's in its program.
 std::unique_ptr<Step> make_loop_step(const Loop& loop, int position, const Setting& setting);
 std::unique_ptr<Step> make_product_step(const Kernel& kernel, int position, const Setting& setting);
+std::unique_ptr<Step> make_depthwise_step(const Kernel& kernel, int position, const Setting& setting);
 std::unique_ptr<Step> make_attention_step(const Kernel& kernel, const Setting& setting);
 
 // One of our own kernels, with its launch sizes.

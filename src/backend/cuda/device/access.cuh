@@ -8,6 +8,12 @@ __forceinline__ void wait_for_earlier_kernels() {
 #endif
 }
 
+// Every other kernel works from the end, where what the kernel before it wrote last is still in L2.
+template <class Index>
+__forceinline__ Index block_number(i64 position) {
+  return position % 2 == 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+}
+
 template <class T>
 __forceinline__ Held<T> from_stored(Stored<T> bits) {
   if constexpr (same<T, f16>) {

@@ -81,9 +81,11 @@ struct Row {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(32 * warps) kernel(const Attention in) {
+extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_steps <= 8 ? 4 : 2)
+    kernel(const Attention in) {
   // The queries, then two buffers of keys and values.
   extern __shared__ __align__(16) u8 memory[];
+  __shared__ __align__(16) float key_biases[2][tile_keys];
   const u32 shared = u32(__cvta_generic_to_shared(memory));
   const int blocks = (in.queries + block_queries - 1) / block_queries;
   const int first_query =
@@ -101,6 +103,17 @@ extern "C" __global__ void __launch_bounds__(32 * warps) kernel(const Attention 
                             in.v.of_head<u16>(batch, head) + first * in.v.row_stride, in.v.row_stride,
                             in.keys - first);
     }
+    if (!bias_by_query && first < in.keys && threadIdx.x < tile_keys) {
+      float& own = key_biases[first / tile_keys % 2][threadIdx.x];
+      const int key = first + threadIdx.x;
+      if (has_bias && key < in.keys) {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(u32(__cvta_generic_to_shared(&own))),
+                     "l"(bias + key * in.bias_key_stride)
+                     : "memory");
+      } else {
+        own = key < in.keys ? 0 : minus_infinity();
+      }
+    }
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
   wait_for_earlier_kernels();
@@ -114,11 +127,6 @@ extern "C" __global__ void __launch_bounds__(32 * warps) kernel(const Attention 
     const bool is_future = causal && first >= first_query + block_queries + in.causal_offset;
     if (__syncthreads_and(is_future && may_skip_future(in, fminf(rows[0].largest, rows[1].largest)))) break;
     start_copy(first + tile_keys);
-    float biases[8][4];
-#pragma unroll
-    for (int i = 0; i < 32; ++i)
-      biases[i / 4][i % 4] =
-          bias_at(in, bias, query + i % 4 / 2 * 8, first + i / 4 * 8 + lane % 4 * 2 + i % 2);
     asm volatile("cp.async.wait_group 1;" ::: "memory");
     __syncthreads();
     if (first_query + warp_row >= in.queries) {
@@ -133,6 +141,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps) kernel(const Attention 
       load_matrices<false>(q, shared + (warp_row + lane % 16) * row_bytes + step * 32 + lane / 16 * 16);
 #pragma unroll
       for (int pair = 0; pair < 4; ++pair) {
+        if (first + pair * 16 >= in.keys) break;
         u32 k[4];
         load_matrices<false>(k, buffer_of(first) + (pair * 16 + lane / 16 * 8 + lane % 8) * row_bytes +
                                     step * 32 + lane / 8 % 2 * 16);
@@ -140,13 +149,26 @@ extern "C" __global__ void __launch_bounds__(32 * warps) kernel(const Attention 
         multiply(scores[2 * pair + 1], q, k[2], k[3]);
       }
     }
+    const bool meets_future = causal && first + tile_keys > first_query + warp_row + in.causal_offset + 1;
 #pragma unroll
-    for (int i = 0; i < 32; ++i)
-      scores[i / 4][i % 4] = fmaf(scores[i / 4][i % 4], in.scale, biases[i / 4][i % 4]);
+    for (int group = 0; group < 8; ++group) {
+      const int column = group * 8 + lane % 4 * 2;
+      const float2 by_key =
+          bias_by_query ? float2{}
+                        : *reinterpret_cast<const float2*>(&key_biases[first / tile_keys % 2][column]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int own_query = query + i / 2 * 8, key = first + column + i % 2;
+        float added = bias_by_query ? bias_at(in, bias, own_query, key) : i % 2 == 0 ? by_key.x : by_key.y;
+        if (meets_future && key > own_query + in.causal_offset && key < in.keys) added = in.future_bias;
+        scores[group][i] = fmaf(scores[group][i], in.scale, added);
+      }
+    }
     rows[0].absorb(0, scores, sums);
     rows[1].absorb(1, scores, sums);
 #pragma unroll
     for (int pair = 0; pair < 4; ++pair) {
+      if (first + pair * 16 >= in.keys) break;
       u32 weights[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i)

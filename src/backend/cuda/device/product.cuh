@@ -15,6 +15,7 @@ struct Problem {
   int steps;  // along the depth, of 64 each
   int stages;
   int row_tiles, column_tiles, rows_first;
+  int backwards;  // as in block_number()
   // For a convolution. Pairs are (width, height), as the copy engine has them.
   int channels, window_width;
   int output[2], strides[2], padding[2], dilations[2];
@@ -56,6 +57,7 @@ struct Tile {
   int row, column;
 
   __forceinline__ Tile(const Problem& problem, u32 index) {
+    if (problem.backwards) index = problem.row_tiles * problem.column_tiles - 1 - index;
     const u32 minor = problem.rows_first ? problem.row_tiles : problem.column_tiles;
     row = (problem.rows_first ? index % minor : index / minor) * tile_rows;
     column = (problem.rows_first ? index / minor : index % minor) * tile_columns;
@@ -222,9 +224,7 @@ __forceinline__ void join_depths(Sums& sums, u32 inbox) {
 
 // The epilogue of one warp's part of a tile.
 struct Finisher {
-  static constexpr int batch = packs < 4            ? packs
-                               : tile_columns == 96 ? 6
-                                                    : 4;  // packs whose loads fly together
+  static constexpr int batch = packs < 4 ? packs : 4;  // packs whose loads fly together
 
   const Arguments& args;
   const Problem& problem;
@@ -237,14 +237,15 @@ struct Finisher {
     return owns(pack) && row_of(pack) < problem.rows && column_of(pack) < problem.columns;
   }
 
-  __forceinline__ void fetch_batch(int first) {
+  __forceinline__ void fetch_pack(int pack) {
     if constexpr (lanes == 8) {
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        fetch(args, min(row_of(first + i), problem.rows - 1),
-              min(column_of(first + i), problem.columns - 8) / 8, fetched[i]);
-      }
+      fetch(args, min(row_of(pack), problem.rows - 1), min(column_of(pack), problem.columns - 8) / 8,
+            fetched[pack % batch]);
     }
+  }
+  __forceinline__ void fetch_first_packs() {
+#pragma unroll
+    for (int pack = 0; pack < batch; ++pack) fetch_pack(pack);
   }
 
   // Without aligned rows, a pack goes through shared memory so that the warp's lanes store neighbouring
@@ -270,7 +271,6 @@ struct Finisher {
   __forceinline__ void finish_all(Sums& sums) {
 #pragma unroll
     for (int pack = 0; pack < packs; ++pack) {
-      if (pack > 0 && pack % batch == 0) fetch_batch(pack);
       float values[8];
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] = element(sums, pack, i);
@@ -279,6 +279,7 @@ struct Finisher {
       } else if (owns(pack)) {
         finish_singly(pack, values);
       }
+      if (pack + batch < packs) fetch_pack(pack + batch);
     }
   }
 };
@@ -314,11 +315,11 @@ extern "C" __global__ void __launch_bounds__(32 * consumer_warps + 32, tile_colu
     Finisher finisher{args, problem, tile.row + int(threadIdx.x) / 32 * 16, tile.column};
     // The first loads of the epilogue fly during the multiplication, if there are registers to spare.
     constexpr bool fetches_early = tile_rows * tile_columns != 128 * 128;
-    if (fetches_early) finisher.fetch_batch(0);
+    if (fetches_early) finisher.fetch_first_packs();
     Sums sums;
     multiply_tile(sums, ring, end - first);
     if (splits) join_depths(sums, ring.tiles + problem.stages * stage_bytes);
-    if (!fetches_early) finisher.fetch_batch(0);
+    if (!fetches_early) finisher.fetch_first_packs();
     finisher.finish_all(sums);
   }
 }

@@ -8,10 +8,9 @@ struct Place {
   // Threads past the last row repeat it, so that they reach every barrier, and store nothing.
   bool is_active;
 
-  __forceinline__ Place(Index rows, int team, int spread) {
+  __forceinline__ Place(Index block, Index rows, int team, int spread) {
     const unsigned thread = threadIdx.x;
-    row = Index(blockIdx.x) * Index(blockDim.x / team) +
-          Index(thread / (team * spread) * spread + thread % spread);
+    row = block * Index(blockDim.x / team) + Index(thread / (team * spread) * spread + thread % spread);
     member = thread / spread % team;
     is_active = row < rows;
     row = is_active ? row : rows - 1;
