@@ -25,14 +25,14 @@ Value build(Rewriter& rewriter, const Affine& affine) {
     along_filters[affine.product.is(Op::Conv) ? 0 : 1] = affine.scale.size(0);
     operands[1] = cast(widen(operands[1]) * reshape(affine.scale, along_filters), affine.product.dtype());
   }
-  const Value product = widen(rewriter.copy(affine.product, operands));
-  return affine.shift ? product + affine.shift : product;
+  const Value product = rewriter.copy(affine.product, operands);
+  return widen(affine.shift ? product + cast(affine.shift, product.dtype()) : product);
 }
 
-// Whether the weights stay finite. Halves take one scale, since each would round them again.
-bool can_absorb(const Affine& affine, Value scale) {
+// Weights and terms within 255 keep float16 finite. Halves take one scale, since each would round them again.
+bool can_absorb_scale(const Affine& affine) {
   if (!is_half(affine.product.dtype())) return true;
-  return !affine.scale && is_constant_within(affine.product.input(1), 255) && is_constant_within(scale, 255);
+  return !affine.scale && is_constant_within(affine.product.input(1), 255);
 }
 
 }  // namespace
@@ -54,13 +54,14 @@ GraphPtr fold_scales(const Graph& graph) {
     if (!old.is(Function::Add) && !(is_wide && old.is(Function::Multiply))) return {};
     for (int side = 0; side < 2; ++side) {
       const Value term = old.input(1 - side);
-      if (!continues(old.input(side)) || !is_channel_constant(term) || !is_constant_within(term, FLT_MAX))
-        continue;
+      if (!continues(old.input(side))) continue;
       Affine affine = affines[old.input(side)->id];
+      const double limit = is_half(affine.product.dtype()) ? 255 : FLT_MAX;
+      if (!is_channel_constant(term) || !is_constant_within(term, limit)) continue;
       const Value vector = widen(channel_vector(rewriter[term]));
       if (old.is(Function::Add)) {
         affine.shift = affine.shift ? affine.shift + vector : vector;
-      } else if (can_absorb(affine, term)) {
+      } else if (can_absorb_scale(affine)) {
         affine.scale = affine.scale ? affine.scale * vector : vector;
         if (affine.shift) affine.shift = affine.shift * vector;
       } else {

@@ -33,6 +33,14 @@ std::optional<Index> index_in(Value user, const Epilogue& epilogue) {
                                                                   : std::nullopt;
 }
 
+// A loop widens its operands for free, so storing them wide would only double the traffic.
+bool is_better_read_narrow(Value value, const Uses& uses) {
+  const Value base = view_base(value);
+  return base.is(Op::Cast) && bit_width(base.dtype()) > bit_width(base.input(0).dtype()) &&
+         !uses.is_output(value) &&
+         std::ranges::none_of(uses.of(value), [](Value user) { return is_anchor(user->op); });
+}
+
 Shape dense_strides(const Shape& shape) {
   Shape strides(shape.size(), 1);
   for (size_t axis = shape.size(); axis > 1; --axis) strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
@@ -122,7 +130,7 @@ Epilogue grow_epilogue(Value anchor, const Uses& uses, std::vector<bool>& claime
     auto index = claimed[last->id] ? std::nullopt : index_in(last, epilogue);
     if (!index) break;
     epilogue.indices[last->id] = std::move(*index);
-    if (waiting.empty()) epilogue.end = last;
+    if (waiting.empty() && !is_better_read_narrow(last, uses)) epilogue.end = last;
   }
   epilogue.indices.erase(epilogue.indices.upper_bound(epilogue.end->id), epilogue.indices.end());
   for (const auto& [id, index] : epilogue.indices) claimed[id] = true;

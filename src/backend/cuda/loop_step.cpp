@@ -176,8 +176,9 @@ class LoopStep : public Step {
     int spread = code_.by_columns && code_.fixed_team == 0 ? 8 : 1;
     while (spread > 1 && rows / spread < processors / 2 && steps > 32) spread /= 2;
     int team = static_cast<int>(std::max<int64_t>(code_.fixed_team, 1));
+    const int64_t least_steps = code_.by_columns ? 8 : 1;  // for each member
     // Teams grow until the GPU is full, and those that reduce a row until they read whole cache lines.
-    while (code_.fixed_team == 0 && team * spread < 1024 && team * (code_.by_columns ? 8 : 1) < steps &&
+    while (code_.fixed_team == 0 && team * spread < 1024 && team * least_steps < steps &&
            (rows * team < 1024 * processors || (!code_.by_columns && team < 32))) {
       team *= 2;
     }

@@ -54,6 +54,12 @@ class ProductStep : public Step {
                        return plan_library(planner, whole_->bias, whole_->residual, {kernel_.loop.buffer, 0});
                      }});
     }
+    // On the largest products cuBLASLt's multicast outweighs what our kernel saves between launches.
+    constexpr int64_t large = 9'000'000'000;
+    if (whole_ && kernel_.anchor == Op::MatMul &&
+        (product(kernel_.result.shape) * kernel_.operands[0].shape[2]).evaluate(planner.binding) >= large) {
+      std::rotate(all.begin(), all.end() - 1, all.end());
+    }
     all.push_back({"library, then epilogue", [&] { return plan_in_two(planner); }});
     return all;
   }

@@ -55,6 +55,11 @@ __forceinline__ void multiply(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b
   }
 }
 
+template <int Value>
+struct Count {
+  static constexpr int value = Value;
+};
+
 // A thread holds two columns of every 8, in two rows 8 apart. These are its softmax statistics for one of the
 // rows.
 struct Row {
@@ -62,7 +67,8 @@ struct Row {
   float total = 0;
 
   // Turns the row's scores into weights, and rescales what was summed under the earlier maximum.
-  __forceinline__ void absorb(int half, float (&scores)[8][4], float (&sums)[2 * value_steps][4]) {
+  template <int Groups>
+  __forceinline__ void absorb(int half, float (&scores)[Groups][4], float (&sums)[2 * value_steps][4]) {
     const float earlier = largest;
 #pragma unroll
     for (auto& group : scores) largest = fmaxf(largest, fmaxf(group[2 * half], group[2 * half + 1]));
@@ -123,25 +129,15 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
 
   float sums[2 * value_steps][4] = {};
   Row rows[2];
-  for (int first = 0; first < in.keys; first += tile_keys) {
-    const bool is_future = causal && first >= first_query + block_queries + in.causal_offset;
-    if (__syncthreads_and(is_future && may_skip_future(in, fminf(rows[0].largest, rows[1].largest)))) break;
-    start_copy(first + tile_keys);
-    asm volatile("cp.async.wait_group 1;" ::: "memory");
-    __syncthreads();
-    if (first_query + warp_row >= in.queries) {
-      rows[0].largest = rows[1].largest = 0;
-      continue;
-    }
-
-    float scores[8][4] = {};
+  const auto attend = [&](auto count, int first) {
+    constexpr int pairs = decltype(count)::value;  // of groups of 8 keys
+    float scores[2 * pairs][4] = {};
 #pragma unroll
     for (int step = 0; step < head_steps; ++step) {
       u32 q[4];
       load_matrices<false>(q, shared + (warp_row + lane % 16) * row_bytes + step * 32 + lane / 16 * 16);
 #pragma unroll
-      for (int pair = 0; pair < 4; ++pair) {
-        if (first + pair * 16 >= in.keys) break;
+      for (int pair = 0; pair < pairs; ++pair) {
         u32 k[4];
         load_matrices<false>(k, buffer_of(first) + (pair * 16 + lane / 16 * 8 + lane % 8) * row_bytes +
                                     step * 32 + lane / 8 % 2 * 16);
@@ -151,7 +147,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
     }
     const bool meets_future = causal && first + tile_keys > first_query + warp_row + in.causal_offset + 1;
 #pragma unroll
-    for (int group = 0; group < 8; ++group) {
+    for (int group = 0; group < 2 * pairs; ++group) {
       const int column = group * 8 + lane % 4 * 2;
       const float2 by_key =
           bias_by_query ? float2{}
@@ -167,8 +163,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
     rows[0].absorb(0, scores, sums);
     rows[1].absorb(1, scores, sums);
 #pragma unroll
-    for (int pair = 0; pair < 4; ++pair) {
-      if (first + pair * 16 >= in.keys) break;
+    for (int pair = 0; pair < pairs; ++pair) {
       u32 weights[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i)
@@ -182,6 +177,24 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
         multiply(sums[2 * step], weights, v[0], v[1]);
         multiply(sums[2 * step + 1], weights, v[2], v[3]);
       }
+    }
+  };
+  for (int first = 0; first < in.keys; first += tile_keys) {
+    const bool is_future = causal && first >= first_query + block_queries + in.causal_offset;
+    if (__syncthreads_and(is_future && may_skip_future(in, fminf(rows[0].largest, rows[1].largest)))) break;
+    start_copy(first + tile_keys);
+    asm volatile("cp.async.wait_group 1;" ::: "memory");
+    __syncthreads();
+    if (first_query + warp_row >= in.queries) {
+      rows[0].largest = rows[1].largest = 0;
+      continue;
+    }
+
+    // A short last tile does a part of the work.
+    if (in.keys - first > 32) {
+      attend(Count<4>(), first);
+    } else {
+      attend(Count<2>(), first);
     }
   }
 

@@ -27,6 +27,7 @@ constexpr int stage_bytes = a_bytes + tile_columns * 128;
 constexpr int most_stages = 12;
 // The weights arrive with their rows shuffled, so that a thread's sums form packs of 8 neighbouring columns.
 constexpr int packs = tile_columns / 16;
+constexpr bool is_crowded = tile_rows == 128 && (tile_columns == 128 || tile_columns == 256);
 constexpr bool can_split = tile_rows == 64;
 
 __forceinline__ void wait_for(u32 barrier, int phase) {
@@ -224,7 +225,9 @@ __forceinline__ void join_depths(Sums& sums, u32 inbox) {
 
 // The epilogue of one warp's part of a tile.
 struct Finisher {
-  static constexpr int batch = packs < 4 ? packs : 4;  // packs whose loads fly together
+  // How many packs' loads are in flight: as many as the registers that the sums leave can hold.
+  static constexpr int fitting = 4 * (is_crowded ? 8 : 40) / sizeof(Fetched);
+  static constexpr int batch = fitting < 1 ? 1 : fitting > packs ? packs : fitting;
 
   const Arguments& args;
   const Problem& problem;
@@ -258,13 +261,18 @@ struct Finisher {
 #pragma unroll
     for (int i = 0; i < 8; ++i) own[lane / 4][lane % 4 * 8 + i] = values[i];
     __syncwarp();
-    const int at_column = column + pack / 2 * 32 + lane;
+    const int at_column = column + pack / 2 * 32 + lane, first_row = row + pack % 2 * 8;
+    float mine[8];
+    Fetched operands[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int at_row = row + pack % 2 * 8 + i;
-      if (at_row >= problem.rows || at_column >= problem.columns) break;
-      fetch(args, at_row, at_column, fetched[0]);
-      finish(args, at_row, at_column, fetched[0], &own[i][lane]);
+      mine[i] = own[i][lane];
+      fetch(args, min(first_row + i, problem.rows - 1), min(at_column, problem.columns - 1), operands[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (first_row + i < problem.rows && at_column < problem.columns)
+        finish(args, first_row + i, at_column, operands[i], &mine[i]);
     }
   }
 
@@ -313,13 +321,10 @@ extern "C" __global__ void __launch_bounds__(32 * consumer_warps + 32, tile_colu
   for (int index = blockIdx.x; index < problem.row_tiles * problem.column_tiles; index += gridDim.x) {
     const Tile tile(problem, index);
     Finisher finisher{args, problem, tile.row + int(threadIdx.x) / 32 * 16, tile.column};
-    // The first loads of the epilogue fly during the multiplication, if there are registers to spare.
-    constexpr bool fetches_early = tile_rows * tile_columns != 128 * 128;
-    if (fetches_early) finisher.fetch_first_packs();
+    finisher.fetch_first_packs();
     Sums sums;
     multiply_tile(sums, ring, end - first);
     if (splits) join_depths(sums, ring.tiles + problem.stages * stage_bytes);
-    if (!fetches_early) finisher.fetch_first_packs();
     finisher.finish_all(sums);
   }
 }
