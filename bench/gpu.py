@@ -1,4 +1,4 @@
-"""Times Castiron and torch.compile on the zoo, in float16, with inputs and outputs on the GPU.
+"""Times Castiron and torch.compile on the zoo, with inputs and outputs on the GPU.
 
 The peer has static shapes, frozen weights and channels-last, and is replayed as a CUDA graph. Castiron's
 engine is the symbolic one, called through Engine.run. Each row has a process of its own, so that the peers
@@ -19,6 +19,8 @@ import torch
 import castiron
 import zoo
 from measuring import Row, checked_error, medians_in_turns, print_table
+
+ERROR_LIMITS = {"float16": 1e-2, "float32": 1e-4}  # against eager float32, with TF32 off
 
 
 def milliseconds(call: Callable[[], object], repeats: int = 20) -> float:
@@ -62,10 +64,11 @@ def measure(name: str, batch: int, arguments: argparse.Namespace, ready: Any, tu
             model = zoo.build(name).cuda()
             inputs = [x.cuda() for x in zoo.inputs(name, batch)]
             expected = model(*inputs).cpu()
-            inputs = [x.half() if x.is_floating_point() else x for x in inputs]
-            path = zoo.export(name, model.half(), Path(folder, "model.onnx"), arguments.exporter)
+            dtype, limit = getattr(torch, arguments.dtype), ERROR_LIMITS[arguments.dtype]
+            inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+            path = zoo.export(name, model.to(dtype), Path(folder, "model.onnx"), arguments.exporter)
             replay, peer_result = capture_peer(model, inputs)
-            checked_error(peer_result.cpu(), expected, 1e-2, f"the peer's {name}")
+            checked_error(peer_result.cpu(), expected, limit, f"the peer's {name}")
         finally:
             ready.wait()
         with turn:
@@ -80,7 +83,7 @@ def measure(name: str, batch: int, arguments: argparse.Namespace, ready: Any, tu
             for _ in range(3):
                 out["output"].fill_(float("nan"))
                 engine.run(feed, out=out)
-                error = checked_error(out["output"].cpu(), expected, 1e-2, name)
+                error = checked_error(out["output"].cpu(), expected, limit, name)
             timers = [lambda: milliseconds(lambda: engine.run(feed, out=out)), lambda: milliseconds(replay)]
             ours, peer = medians_in_turns(timers, rounds=9)
     return Row(name, batch, ours, peer, error, compile_s)
@@ -91,6 +94,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=list(zoo.MODELS), choices=[*zoo.MODELS, *zoo.OTHERS])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--exporter", default="dynamo", choices=["torchscript", "dynamo"])
+    parser.add_argument("--dtype", default="float16", choices=list(ERROR_LIMITS))
     parser.add_argument("--tune", action="store_true")
     arguments = parser.parse_args()
     jobs = [(name, batch) for name in arguments.models for batch in arguments.batches]
@@ -99,7 +103,7 @@ def main() -> None:
         ready, turn = manager.Barrier(len(jobs)), manager.Lock()
         futures = [pool.submit(measure, *job, arguments, ready, turn) for job in jobs]
         rows = [future.result() for future in futures]
-    print(f"float16, {torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
+    print(f"{arguments.dtype}, {torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     print_table(rows, "torch.compile")
 
 

@@ -81,6 +81,13 @@ def test_bench_reports_latency_and_each_kernel(saved):
     assert "attention" in castiron(*arguments).stdout
 
 
+def test_bench_writes_a_trace_of_kernels_end_to_end(saved, tmp_path):
+    castiron("bench", saved("encoder_layer")[0], "--duration=0", "--trace", tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert len(events) == 5
+    assert [event["ts"] for event in events[1:]] == [event["ts"] + event["dur"] for event in events[:-1]]
+
+
 def test_info_says_how_to_get_what_is_missing():
     libraries = json.loads(castiron("info", "--json").stdout)["libraries"]
     assert libraries["NVRTC"]["version"]

@@ -60,7 +60,7 @@ GraphPtr Compiler::lower(const Graph& imported) const {
     PassOptions passes{std::nullopt, options_.keep_fp32};
     if (options_.precision >= Precision::Fp16)
       passes.half = options_.precision == Precision::Fp16 ? DType::Float16 : DType::BFloat16;
-    return optimise(imported, *backend_, *make_cpu_evaluator(available_cores()), passes);
+    return optimise(imported, *backend_, *make_cpu_evaluator(options_.threads), passes);
   });
 }
 

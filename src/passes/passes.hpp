@@ -1,4 +1,4 @@
-// Each pass is one function and one file. pipeline.cpp puts them in order.
+// Each pass is one function. pipeline.cpp puts them in order.
 #pragma once
 
 #include <string>

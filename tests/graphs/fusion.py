@@ -158,3 +158,16 @@ def nan_survives_relu_and_stays_in_its_row():
     x = r(5, 64)
     x[2, 7] = np.nan
     return m, [{"x": x}]
+
+
+@case
+def running_sums_short_and_long():
+    m = model("""
+    g (int64[B,S] x) => (int64[B,S] forward, int64[B,S] backward) <int64 axis = {1}> {
+        forward = CumSum(x, axis)
+        backward = CumSum<exclusive=1, reverse=1>(x, axis)
+    }""")
+    rng = np.random.default_rng(10)
+    return m, [
+        {"x": rng.integers(-(2**40), 2**40, shape)} for shape in ((1, 1), (3, 17), (2, 513), (1, 16400))
+    ]

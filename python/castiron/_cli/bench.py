@@ -1,6 +1,7 @@
 """Measure a model's latency, throughput and memory."""
 
 import argparse
+import itertools
 import json
 import resource
 import time
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--duration", type=float, default=2.0, metavar="SECONDS", help="how long to keep calling it"
     )
     parser.add_argument("--profile", action="store_true", help="also time each kernel")
+    parser.add_argument("--trace", metavar="FILE", help="write the kernels' times for Perfetto")
 
 
 def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -48,7 +50,7 @@ def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
         "calls_per_s": 1e3 / float(latencies.mean()),
         "peak_host_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }
-    if arguments.profile:
+    if arguments.profile or arguments.trace:
         times = profile(engine, feed)
         figures["kernels"] = [
             {"kind": kernel.kind, "us": took * 1e6, "nodes": kernel.origins} for kernel, took in times
@@ -56,8 +58,29 @@ def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
     return figures
 
 
+def _write_trace(path: str, kernels: list[dict[str, Any]]) -> None:
+    """In the Trace Event format. Kernels are timed one by one, so the trace lays them end to end."""
+    starts = itertools.accumulate((kernel["us"] for kernel in kernels), initial=0.0)
+    events = [
+        {
+            "ph": "X",
+            "pid": 1,
+            "tid": 1,
+            "ts": start,
+            "dur": kernel["us"],
+            "name": kernel["kind"],
+            "args": {"nodes": kernel["nodes"]},
+        }
+        for kernel, start in zip(kernels, starts, strict=False)
+    ]
+    with open(path, "w", encoding="utf-8") as file:
+        json.dump({"traceEvents": events}, file)
+
+
 def execute(arguments: argparse.Namespace) -> None:
     figures = _measure(arguments)
+    if arguments.trace:
+        _write_trace(arguments.trace, figures["kernels"])
     if arguments.json:
         print(json.dumps(figures))
         return

@@ -24,6 +24,9 @@ constexpr int64_t most_stages = 12;
 constexpr int64_t shared_memory = int64_t{228} * 1024;
 constexpr int64_t block_overhead = 2560;
 
+// Whether the sums leave the epilogue hardly any registers.
+bool is_crowded(TileShape tile) { return tile.rows == 128 && (tile.columns == 128 || tile.columns == 256); }
+
 int narrow(int64_t number) { return static_cast<int>(number); }
 
 // wgmma names each of its accumulator registers, so it is written out for the tile's width.
@@ -83,7 +86,7 @@ bool fits_copy_engine(const Geometry& conv) {
 struct HopperProduct::Sizes {
   int64_t rows, columns, depth, steps;
   int64_t a_offset;
-  bool has_residual;
+  bool has_residual, has_activation;
   uint64_t a_strides[3];  // in bytes: of rows, or of pixels, lines and images
   Geometry conv;
 
@@ -110,7 +113,7 @@ struct HopperProduct::Tiling {
   TileShape tile;
   int64_t split;  // blocks that share a tile's depth
   int64_t row_tiles, column_tiles, blocks, stages, shared_bytes;
-  int64_t cycles;
+  double cycles;
 
   Tiling(const Sizes& sizes, TileShape shape, int64_t parts, int64_t processors, int lanes)
       : tile(shape),
@@ -121,29 +124,44 @@ struct HopperProduct::Tiling {
     const int64_t steps = ceil_quotient(sizes.steps, split);
     const int64_t stage_bytes = int64_t{128} * (tile.rows + tile.columns);
     const int64_t inbox_bytes = split > 1 ? int64_t{4} * tile.rows * tile.columns : 0;
-    // Two blocks share a multiprocessor where they fit, so that one's epilogue hides behind the other's
-    // products, or the next kernel's start behind this one.
-    const int64_t residents = tile.columns > 128                                                ? 1
+    cycles = estimate(sizes, processors, lanes);
+    // Blocks share a multiprocessor where they fit, so that one's epilogue hides behind another's products,
+    // or the next kernel's start behind this one. But blocks that start early go wherever there is room
+    // first, so a long kernel with one for each multiprocessor must leave no room for two.
+    constexpr double long_cycles = 5000;
+    const bool is_alone = tile.columns > 128 || (tiles * split <= processors && cycles > long_cycles);
+    const int64_t residents = is_alone                                                          ? 1
                               : tile.rows == 64 && tile.columns <= 64 && tiles > 2 * processors ? 3
                                                                                                 : 2;
     const int64_t room =
         shared_memory / residents - block_overhead - inbox_bytes - (lanes == 1 ? 66 * tile.rows : 0);
     blocks = split > 1 ? tiles : std::min(tiles, residents * processors);
     stages = std::min({room / stage_bytes, most_stages, steps * ceil_quotient(tiles, blocks)});
-    shared_bytes = stages * stage_bytes + inbox_bytes + 1024;
+    shared_bytes = std::max(stages * stage_bytes + inbox_bytes + 1024, is_alone ? shared_memory / 2 : 0);
+  }
 
-    // Rates fitted to timings on an H100. A step waits for the tensor cores, its own copies, or L2 as a
-    // whole.
-    const int64_t area = int64_t{tile.rows} * tile.columns;
+  // The rates are fitted to the timings that tuning logs for the zoo on an H100.
+  double estimate(const Sizes& sizes, int64_t processors, int lanes) const {
+    const int64_t units = row_tiles * column_tiles * split;
     const int64_t usable = split > 2 ? processors - 3 * split : processors;  // clusters do not pack perfectly
-    const int64_t rounds = ceil_quotient(tiles * split, usable);
-    const int64_t step_cycles =
-        std::max({area / 32, stage_bytes / (sizes.conv.batch > 0 ? 68 : 96),
-                  stage_bytes * std::min(tiles * split, processors) / (56 * processors)});
-    const bool waits_for_residual = sizes.has_residual && area == int64_t{128} * 128;
-    const int64_t epilogue_cycles =
-        area / (residents == 1 || rounds == 1 || waits_for_residual ? 10 : 20) + 100;
-    cycles = rounds * (steps * step_cycles + epilogue_cycles) + (split > 1 ? 900 + 90 * split : 0);
+    const double rounds = ceil_quotient(units, usable);
+    const double area = tile.rows * tile.columns;
+    const double bytes = 128 * (tile.rows + tile.columns);
+    // A step waits for the tensor cores, for its own copies, or for L2 as a whole.
+    const double step = std::max({area / 32, bytes / (sizes.conv.batch > 0 ? 58.6 : 63.6),
+                                  bytes * std::min(units, processors) / (41.2 * processors)});
+    const double multiplying = step * ceil_quotient(sizes.steps, split);
+    const double per_element = 0.018 + (sizes.has_activation ? 0.091 : 0) + (lanes == 1 ? 0.062 : 0) +
+                               (is_crowded(tile) ? 0.102 : 0) +
+                               (!sizes.has_residual ? 0
+                                : is_crowded(tile)  ? 0.155
+                                                    : 0.038);
+    const double finishing = area / split * per_element * 128 / tile.rows + 430;
+    const bool overlaps = tile.columns <= 128 && rounds > 1;
+    return (overlaps
+                ? rounds * std::max(multiplying, 1.49 * finishing) + 0.22 * std::min(multiplying, finishing)
+                : rounds * (multiplying + finishing)) +
+           (split > 1 ? 880 + 156 * split + 0.2 * area : 0);
   }
 };
 
@@ -166,18 +184,20 @@ HopperProduct::HopperProduct(const Kernel& kernel, int position, const Setting& 
 
 std::string HopperProduct::source(TileShape tile, bool wide_indices) const {
   return text(
-      "{}{}constexpr int tile_rows = {}, tile_columns = {};\nconstexpr bool is_conv = {};\n#include "
+      "{}{}constexpr int tile_rows = {}, tile_columns = {};\nconstexpr bool is_conv = {}, is_crowded = "
+      "{};\n#include "
       "\"product.cuh\"\n",
       epilogue_.source(wide_indices), multiply_function(kernel_.dtype, tile.columns), tile.rows, tile.columns,
-      kernel_.anchor == Op::Conv);
+      kernel_.anchor == Op::Conv, is_crowded(tile));
 }
 
-// Those that are not mostly wider than the result.
+// Those that are not mostly wider than the result, and have the registers for its epilogue.
 std::vector<TileShape> HopperProduct::tile_shapes() const {
   std::vector<TileShape> shapes = {{64, 32},  {64, 64},   {64, 128},  {128, 32},
                                    {128, 64}, {128, 128}, {128, 192}, {128, 256}};
   const int64_t columns = kernel_.result.shape.back().constant();
   std::erase_if(shapes, [&](TileShape tile) {
+    if (epilogue_.lanes() == 1 && is_crowded(tile)) return true;
     const bool is_wasteful =
         tile.columns > 128 ? round_up(columns, tile.columns) * 8 > columns * 9 : tile.columns >= 2 * columns;
     return tile.columns == 32 ? tile.rows == 128 && columns > 96 : is_wasteful;
@@ -197,6 +217,9 @@ HopperProduct::Sizes HopperProduct::bind(const Binding& binding) const {
               .columns = kernel_.result.shape.back().constant(),
               .a_offset = byte_offset(a, kernel_.dtype, binding)};
   sizes.has_residual = std::ranges::count(kernel_.loop.code, Instruction::Kind::Load, &Instruction::kind) > 1;
+  sizes.has_activation = std::ranges::any_of(kernel_.loop.code, [](const Instruction& instruction) {
+    return info(instruction.function).kind == FunctionClass::Costly;
+  });
   sizes.depth = product(kernel_.operands[1].shape).constant() / sizes.columns;
   if (kernel_.anchor == Op::MatMul) {
     sizes.steps = ceil_quotient(sizes.depth, 64);

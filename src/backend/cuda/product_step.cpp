@@ -54,9 +54,9 @@ class ProductStep : public Step {
                        return plan_library(planner, whole_->bias, whole_->residual, {kernel_.loop.buffer, 0});
                      }});
     }
-    // On the largest products cuBLASLt's multicast outweighs what our kernel saves between launches.
+    // On the largest aligned products cuBLASLt's multicast outweighs what our kernel saves between launches.
     constexpr int64_t large = 9'000'000'000;
-    if (whole_ && kernel_.anchor == Op::MatMul &&
+    if (whole_ && kernel_.anchor == Op::MatMul && kernel_.result.shape.back().divisor() % 8 == 0 &&
         (product(kernel_.result.shape) * kernel_.operands[0].shape[2]).evaluate(planner.binding) >= large) {
       std::rotate(all.begin(), all.end() - 1, all.end());
     }

@@ -3,8 +3,8 @@
 // registers. A block walks over tiles; or, for small products, the blocks of a cluster split the depth of one
 // tile.
 //
-// The includer defines tile_rows, tile_columns, is_conv, multiply(), and the epilogue: lanes (8 or 1),
-// Fetched, fetch() and finish().
+// The includer defines tile_rows, tile_columns, is_conv, is_crowded, multiply(), and the epilogue: lanes (8
+// or 1), Fetched, fetch() and finish().
 
 struct alignas(128) TensorMap {
   u64 words[16];
@@ -27,7 +27,6 @@ constexpr int stage_bytes = a_bytes + tile_columns * 128;
 constexpr int most_stages = 12;
 // The weights arrive with their rows shuffled, so that a thread's sums form packs of 8 neighbouring columns.
 constexpr int packs = tile_columns / 16;
-constexpr bool is_crowded = tile_rows == 128 && (tile_columns == 128 || tile_columns == 256);
 constexpr bool can_split = tile_rows == 64;
 
 __forceinline__ void wait_for(u32 barrier, int phase) {
