@@ -117,6 +117,13 @@ def test_index_out_of_range(device):
     np.testing.assert_array_equal(engine(**feeds[1]), before)
 
 
+def test_an_output_too_large_for_memory_leaves_the_engine_usable():
+    source = model("g (float x, int64[3] shape) => (float[A,B,C] y) { y = Expand(x, shape) }")
+    engine = castiron.compile(source, device="cpu")
+    assert "out of host memory" in refusal(castiron.DeviceError, engine, 1.0, [2**20, 2**20, 2**15])
+    assert engine(1.0, [1, 1, 2]).tolist() == [[[1, 1]]]
+
+
 def test_wrong_output_buffers():
     engine = castiron.compile(model("g (float[N] x) => (float[N] y) { y = Neg(x) }"), device="cpu")
     x = f32([1, 2, 3])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from castiron import _core
 from castiron._dtypes import CODES, DTYPES, NAMES, always_converts, convert
-from castiron._errors import InputError
+from castiron._errors import DeviceError, InputError
 
 HOST = -1
 DLPACK_CUDA = (2, 13)  # device and managed memory
@@ -75,7 +75,10 @@ class HostKind:
         return _lend_numpy(value)
 
     def allocate(self, dtype: int, shape: Sequence[int], engine_device: int) -> Lent:
-        return _lend_numpy(np.empty(shape, DTYPES[dtype]))
+        try:
+            return _lend_numpy(np.empty(shape, DTYPES[dtype]))
+        except (MemoryError, ValueError):
+            raise DeviceError(f"out of host memory for an output of {NAMES[dtype]}{list(shape)}.") from None
 
     def finish(self, result: Any, stream: int) -> Any:
         return self._restore(result) if self._restore else result
