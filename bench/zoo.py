@@ -70,7 +70,7 @@ MODELS: dict[str, Callable[[], torch.nn.Module]] = {
     "minilm": lambda: bert(hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
     "gpt2": gpt2,
 }
-# Not part of the zoo's mean: they show whether its gains carry over.
+# Other kinds of model, which are not part of the zoo's mean.
 OTHERS: dict[str, Callable[[], torch.nn.Module]] = {
     "convnext_tiny": lambda: vision("convnext_tiny"),
     "llama": llama,

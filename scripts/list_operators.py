@@ -5,11 +5,11 @@ from castiron import _core
 INTRODUCTION = """\
 # Operators
 
-`scripts/list_operators.py` writes this page. ONNX opsets from 7 on are read. A node with an attribute
-that is not listed is refused, as are these:
+`scripts/list_operators.py` writes this page. ONNX opsets from 7 on are read, with local functions.
+A node with an attribute that is not listed is refused, as are these:
 
 - shapes that depend on the data of a large tensor, and an `If` whose condition does;
-- sequences, optionals, strings, sparse tensors, local functions, and float8, 4-bit and 2-bit types;
+- sequences, optionals, strings, sparse tensors, and float8, 4-bit and 2-bit types;
 - `Resize` with antialiasing, `exclude_outside`, `tf_crop_and_resize` or a kept aspect ratio, or with
   `align_corners` and a scale that gives no whole size;
 - the indices of `MaxPool`, and the training modes of `BatchNormalization` and `Dropout`.

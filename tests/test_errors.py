@@ -71,6 +71,16 @@ def test_unsupported_ops_are_listed_at_once_with_counts():
     assert "attribute 'sharpness'" in message
 
 
+def test_a_function_that_calls_itself():
+    source = model("""
+    g (float[N] x) => (float[N] y) { y = local.Again(x) }
+    <domain: "local", opset_import: ["local": 1]>
+    Again (x) => (y) { y = local.Again(x) }""")
+    assert "local functions call each other" in refusal(
+        castiron.ModelError, castiron.compile, source, device="cpu"
+    )
+
+
 def test_ill_shaped_model_names_the_node():
     source = model("g (float[N,3] x) => (float[N,2] y) { y = MatMul(x, w) }", w=normal(0)(4, 2))
     message = refusal(castiron.ModelError, castiron.compile, source, device="cpu")

@@ -21,8 +21,13 @@ struct Unreadable {
   std::string reason;
 };
 
+// Inside a function: the attribute of this name on the node that calls it.
+struct Reference {
+  std::string name;
+};
+
 using SourceAttribute = std::variant<int64_t, double, std::string, Tensor, Extents, std::vector<double>,
-                                     std::shared_ptr<const SourceGraph>, Unreadable>;
+                                     std::shared_ptr<const SourceGraph>, Reference, Unreadable>;
 
 struct SourceNode {
   std::string dialect;

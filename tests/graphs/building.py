@@ -28,8 +28,9 @@ def cases(**variants):
 
 
 def model(text, opset=18, ir=8, **weights):
-    """Parses a graph. Keyword arrays become its initializers."""
-    parsed = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}]>{text}')
+    """Parses a graph, and any functions in the domain "local". Keyword arrays become its initializers."""
+    local = ', "local": 1' if "local." in text else ""
+    parsed = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}{local}]>{text}')
     parsed.graph.initializer.extend(onnx.numpy_helper.from_array(w, name) for name, w in weights.items())
     return parsed
 

@@ -412,6 +412,28 @@ def outputs_that_no_node_computes():
     return m, [{"x": r(n, 2), "gain": r()} for n in (3, 1)]
 
 
+@case
+def nested_local_functions_pass_attributes():
+    """Each call of a local function hands its own attribute values down to the functions it calls."""
+    m = model("""
+    g (float[N,3] x) => (float[N,3] y) {
+        t = local.Block<slope=0.25, offset=2.0>(x)
+        y = local.Block<slope=0.5, offset=-3.0>(t)
+    }
+    <domain: "local", opset_import: ["": 18]>
+    Shift <by> (x) => (y) {
+        t = Constant<value_float: float = @by>()
+        y = Add(x, t)
+    }
+    <domain: "local", opset_import: ["": 18, "local": 1]>
+    Block <slope, offset> (x) => (y) {
+        t = local.Shift<by: float = @offset>(x)
+        y = LeakyRelu<alpha: float = @slope>(t)
+    }""")
+    r = normal(27)
+    return m, [{"x": r(n, 3) * 4} for n in (2, 5)]
+
+
 # Optimizer traps
 
 

@@ -140,7 +140,7 @@ struct HopperProduct::Tiling {
     shared_bytes = std::max(stages * stage_bytes + inbox_bytes + 1024, is_alone ? shared_memory / 2 : 0);
   }
 
-  // The rates are fitted to the timings that tuning logs for the zoo on an H100.
+  // The rates are fitted to the timings that tuning logs for the models of bench/zoo.py on an H100.
   double estimate(const Sizes& sizes, int64_t processors, int lanes) const {
     const int64_t units = row_tiles * column_tiles * split;
     const int64_t usable = split > 2 ? processors - 3 * split : processors;  // clusters do not pack perfectly

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "import/onnx/element_type.hpp"
+#include "import/onnx/functions.hpp"
 #include "import/onnx/tensor_reader.hpp"
 #include "import/onnx/wire.hpp"
 
@@ -15,6 +16,10 @@ constexpr int nesting_limit = 32;
 
 std::string dialect_of(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx" ? "onnx" : domain;
+}
+
+std::string overloaded(const std::string& op, const std::string& overload) {
+  return overload.empty() ? op : op + ":" + overload;
 }
 
 SourceAxis read_axis(Message message) {
@@ -76,11 +81,14 @@ class ModelReader {
 
   SourceGraph read(Message message) {
     std::optional<protozero::data_view> graph;
+    std::vector<protozero::data_view> definitions;
     while (const uint32_t field = message.next()) {
       if (field == 7) {
         graph = message.bytes();
       } else if (field == 8) {
         read_opset(Message(message.bytes()));
+      } else if (field == 25) {
+        definitions.push_back(message.bytes());
       } else {
         message.skip();
       }
@@ -91,6 +99,9 @@ class ModelReader {
            graph ? "opset" : "graph");
     }
     SourceGraph source = read_graph(Message(*graph), 0);
+    Functions functions;
+    for (const protozero::data_view definition : definitions) functions.insert(read_function(definition));
+    expand_functions(source, functions);
     for (const auto& [location, file] : tensors_.external_files()) source.files.push_back(file);
     for (const SourcePort& input : source.inputs) {
       if (!input.dtype) fail(Fault::Model, "the input {} has no element type", quote(input.name));
@@ -118,6 +129,32 @@ class ModelReader {
     versions_[dialect_of(domain)] = static_cast<int>(version);
   }
 
+  Functions::value_type read_function(protozero::data_view definition) {
+    // Its nodes follow its own opsets, which may come after them.
+    const std::map<std::string, int> model_versions = versions_;
+    for (Message message(definition); const uint32_t field = message.next();) {
+      field == 9 ? read_opset(Message(message.bytes())) : message.skip();
+    }
+    std::string name;
+    std::string domain;
+    std::string overload;
+    LocalFunction function;
+    for (Message message(definition); const uint32_t field = message.next();) {
+      switch (field) {
+        case 1: name = message.string(); break;
+        case 4: function.body.inputs.push_back({message.string()}); break;
+        case 5: function.body.outputs.push_back({message.string()}); break;
+        case 7: function.body.nodes.push_back(read_node(Message(message.bytes()), 0)); break;
+        case 10: domain = message.string(); break;
+        case 11: function.defaults.insert(read_attribute(Message(message.bytes()), 0)); break;
+        case 13: overload = message.string(); break;
+        default: message.skip();
+      }
+    }
+    versions_ = model_versions;
+    return {{dialect_of(domain), overloaded(name, overload)}, std::move(function)};
+  }
+
   SourceGraph read_graph(Message message, int depth) {
     if (depth > nesting_limit) fail(Fault::Model, "subgraphs are nested more than {} deep", nesting_limit);
     SourceGraph graph;
@@ -139,6 +176,7 @@ class ModelReader {
   SourceNode read_node(Message message, int depth) {
     SourceNode node;
     std::string domain;
+    std::string overload;
     while (const uint32_t field = message.next()) {
       switch (field) {
         case 1: node.inputs.push_back(message.string()); break;
@@ -147,11 +185,13 @@ class ModelReader {
         case 4: node.op = message.string(); break;
         case 5: node.attributes.insert(read_attribute(Message(message.bytes()), depth)); break;
         case 7: domain = message.string(); break;
+        case 8: overload = message.string(); break;
         default: message.skip();
       }
     }
     if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
     node.dialect = dialect_of(domain);
+    node.op = overloaded(node.op, overload);
     if (versions_.contains(node.dialect)) {
       node.version = versions_[node.dialect];
     } else if (node.dialect == "onnx") {
@@ -180,6 +220,7 @@ class ModelReader {
         case 7: message.append_singles(reals); break;
         case 8: message.append_integers(integers); break;
         case 20: type = message.integer(); break;
+        case 21: single = Reference{message.string()}; break;
         default: message.skip();
       }
     }
