@@ -4,7 +4,6 @@
 
 namespace castiron {
 
-constexpr bool is_composite(Op op) { return op >= Op::Softmax; }
 constexpr bool is_decomposable(Op op) { return op >= Op::MatMul; }
 
 // Spells a decomposable value in simpler ops, some of which may be decomposable in turn.

@@ -1,6 +1,7 @@
 #include "ir/dtype.hpp"
 
 #include <array>
+#include <string_view>
 #include <vector>
 
 #include "support/text.hpp"
@@ -32,13 +33,6 @@ constexpr std::array<Row, dtype_count> table = {{
 }  // namespace
 
 std::string to_string(DType dtype) { return std::string(table[static_cast<int>(dtype)].name); }
-
-std::optional<DType> dtype_named(std::string_view name) {
-  for (int code = 0; code < dtype_count; ++code) {
-    if (table[code].name == name) return static_cast<DType>(code);
-  }
-  return std::nullopt;
-}
 
 int bit_width(DType dtype) { return table[static_cast<int>(dtype)].bits; }
 

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 
 namespace castiron {
 
@@ -26,7 +24,6 @@ inline constexpr int dtype_count = 13;
 
 // NumPy's name for it.
 std::string to_string(DType dtype);
-std::optional<DType> dtype_named(std::string_view name);
 
 int bit_width(DType dtype);
 inline int64_t byte_width(DType dtype) { return bit_width(dtype) / 8; }
