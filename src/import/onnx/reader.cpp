@@ -132,14 +132,16 @@ class ModelReader {
   Functions::value_type read_function(protozero::data_view definition) {
     // Its nodes follow its own opsets, which may come after them.
     const std::map<std::string, int> model_versions = versions_;
-    for (Message message(definition); const uint32_t field = message.next();) {
-      field == 9 ? read_opset(Message(message.bytes())) : message.skip();
+    Message first_pass(definition);
+    while (const uint32_t field = first_pass.next()) {
+      field == 9 ? read_opset(Message(first_pass.bytes())) : first_pass.skip();
     }
     std::string name;
     std::string domain;
     std::string overload;
     LocalFunction function;
-    for (Message message(definition); const uint32_t field = message.next();) {
+    Message message(definition);
+    while (const uint32_t field = message.next()) {
       switch (field) {
         case 1: name = message.string(); break;
         case 4: function.body.inputs.push_back({message.string()}); break;
@@ -152,7 +154,7 @@ class ModelReader {
       }
     }
     versions_ = model_versions;
-    return {{dialect_of(domain), overloaded(name, overload)}, std::move(function)};
+    return {std::pair(dialect_of(domain), overloaded(name, overload)), std::move(function)};
   }
 
   SourceGraph read_graph(Message message, int depth) {
