@@ -1,5 +1,6 @@
 #include "builder/decompose.hpp"
 
+#include "builder/attention.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/product.hpp"
@@ -21,21 +22,9 @@ Value decompose_rms_norm(Value x, const Normalisation& norm) {
 }
 
 Value decompose_attention(Value value) {
-  Graph& graph = value.graph();
-  const auto& attending = value->get<Attending>();
-  Value scores = matmul(widen(value.input(0)), move_axis(widen(value.input(1)), 3, 2)) * attending.scale;
-  Value bias = value->inputs.size() > 3 ? cast(value.input(3), scores.dtype()) : Value();
-  if (attending.causal) {
-    const Shape square = {scores.size(2), scores.size(3)};
-    const Value is_past = less_equal(iota(graph, square, 1),
-                                     iota(graph, square, 0) + size_scalar(graph, attending.causal_offset));
-    bias = select(is_past, bias ? bias : scalar_like(scores, 0), scalar_like(scores, attending.future_bias));
-  }
-  if (bias) scores = scores + bias;
-  Value weights = softmax(scores, {3});
-  if (attending.zero_masked_rows)
-    weights = select(unary(Function::IsNan, weights), scalar_like(weights, 0), weights);
-  return matmul(weights, widen(value.input(2)));
+  const Value bias = value->inputs.size() > 3 ? value.input(3) : Value();
+  return spell_attention(value.input(0), value.input(1), value.input(2), bias, value->get<Attending>())
+      .result;
 }
 
 Value decompose_matmul(Value a, Value b) {

@@ -2,20 +2,25 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "ir/graph.hpp"
 
 namespace castiron {
 
+enum class Interpolation : uint8_t { Nearest, Linear, Cubic };
+
 struct Resizing {
-  enum class Method : uint8_t { Nearest, Linear, Cubic };
+  using Method = Interpolation;
   // How a position in the result maps to one in the source.
   enum class Coordinates : uint8_t {
     HalfPixel,
     HalfPixelSymmetric,
-    PytorchHalfPixel,
+    PytorchHalfPixel,  // as HalfPixel, but a result of one pixel is the first of the source
     AlignCorners,
-    Asymmetric
+    Asymmetric,
+    Centres,  // (position + 0.5) / scale, for nearest pixels
   };
   enum class Rounding : uint8_t { HalfDown, HalfUp, Floor, Ceil };
 
@@ -23,13 +28,38 @@ struct Resizing {
   Coordinates coordinates = Coordinates::HalfPixel;
   Rounding rounding = Rounding::HalfDown;
   double cubic_coefficient = -0.75;
+  // Whether the filter widens as an axis shrinks. PyTorch's also excludes the outside, and its cubic is -0.5.
+  bool antialias = false;
+  // Whether pixels beyond the edge have no weight, rather than repeating it.
+  bool exclude_outside = false;
+  // PyTorch and TensorFlow multiply by the inverse of the scale where ONNX divides, which rounds differently.
+  bool multiplies = false;
+  // What a crop gives beyond the edge.
+  double extrapolation = 0;
+};
+
+// What becomes of one axis. With no scale or ratio, the scale is length / size.
+struct Stretch {
+  int axis = 0;
+  Dim length;
+  std::optional<double> scale;
+  std::optional<std::pair<Dim, Dim>> ratio;  // a scale that depends on sizes: first / second
+  // If given, the first and last pixels come from these fractions of the axis, whatever the coordinates.
+  Value crop_start;
+  Value crop_end;
 };
 
 // floor(size * scale), as float32 computes it.
 Dim scaled_size(Graph& graph, const Dim& size, double scale);
 
-// Resizes one axis to `length`. Without a `scale`, the ratio of the sizes is used.
-Value resize_axis(Value x, int axis, const Dim& length, std::optional<double> scale,
-                  const Resizing& resizing);
+// Interpolated integers are rounded and saturated.
+Value resize(Value x, const std::vector<Stretch>& stretches, const Resizing& resizing);
+inline Value resize_axis(Value x, int axis, const Dim& length, std::optional<double> scale,
+                         const Resizing& resizing) {
+  return resize(x, {{axis, length, scale}}, resizing);
+}
+
+// The weight of the pixel `tap` places after the one that a position lies `fraction` beyond.
+Value tap_weight(Interpolation method, Value fraction, int tap, double cubic_coefficient);
 
 }  // namespace castiron

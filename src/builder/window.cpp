@@ -31,27 +31,8 @@ void check_window(Value x, const Sliding& sliding) {
   }
 }
 
-Shape result_shape(Value x, const Sliding& sliding) {
-  check_window(x, sliding);
-  const Window& window = sliding.window;
-  Assumptions& assumptions = x.graph().assumptions();
-  Shape shape = x.shape();
-  for (int axis = 0; axis < axis_count(window); ++axis) {
-    const Dim start_limit = x.size(axis + 1) + window.padding[axis];
-    const int64_t stride = window.strides[axis];
-    const Dim room = start_limit + sliding.padding_after[axis] - reach(window, axis) +
-                     (sliding.ceil_mode ? stride - 1 : 0);
-    assumptions.require(at_most(0, room), [&] {
-      return text("a window of {} does not fit spatial axis {}, of size {}", window.size, axis,
-                  x.size(axis + 1));
-    });
-    shape[axis + 1] = floor_div(sliding.ceil_mode ? min(room, start_limit - 1) : room, stride) + 1;
-  }
-  return shape;
-}
-
 Value pool(Value x, const Sliding& sliding) {
-  const Shape shape = result_shape(x, sliding);
+  const Shape shape = slid_shape(x, sliding);
   if (is_empty(x)) return full(x.graph(), identity(sliding.window.function, x.dtype()), shape);
   return emit(x.graph(), Op::Pool, {x}, sliding.window, {x.dtype(), shape});
 }
@@ -74,6 +55,25 @@ Value taps_inside(Value result, const Window& window, int axis, const Dim& low, 
 
 }  // namespace
 
+Shape slid_shape(Value x, const Sliding& sliding) {
+  check_window(x, sliding);
+  const Window& window = sliding.window;
+  Assumptions& assumptions = x.graph().assumptions();
+  Shape shape = x.shape();
+  for (int axis = 0; axis < axis_count(window); ++axis) {
+    const Dim start_limit = x.size(axis + 1) + window.padding[axis];
+    const int64_t stride = window.strides[axis];
+    const Dim room = start_limit + sliding.padding_after[axis] - reach(window, axis) +
+                     (sliding.ceil_mode ? stride - 1 : 0);
+    assumptions.require(at_most(0, room), [&] {
+      return text("a window of {} does not fit spatial axis {}, of size {}", window.size, axis,
+                  x.size(axis + 1));
+    });
+    shape[axis + 1] = floor_div(sliding.ceil_mode ? min(room, start_limit - 1) : room, stride) + 1;
+  }
+  return shape;
+}
+
 void pad_to_same(Sliding& sliding, Value x, bool extra_goes_after) {
   check_window(x, sliding);
   Window& window = sliding.window;
@@ -88,7 +88,7 @@ void pad_to_same(Sliding& sliding, Value x, bool extra_goes_after) {
 
 Value convolve(Value x, Value filters, const Sliding& sliding) {
   const int64_t groups = sliding.window.groups;
-  Shape shape = result_shape(x, sliding);
+  Shape shape = slid_shape(x, sliding);
   if (filters.dtype() != x.dtype() || filters.rank() != x.rank() || groups < 1 ||
       mod(filters.size(0), groups) != 0 ||
       Shape(filters.shape().begin() + 1, filters.shape().end() - 1) != to_shape(sliding.window.size)) {
@@ -137,10 +137,35 @@ Value max_pool(Value x, Sliding sliding) {
   return pool(x, sliding);
 }
 
-Value average_pool(Value x, Sliding sliding, bool count_padding) {
+Value max_pool_positions(Value x, const Sliding& sliding) {
+  Graph& graph = x.graph();
+  const Value largest = max_pool(x, sliding);
+  const int axes = axis_count(sliding.window);
+  const Axes taps = axis_range(axes + 1, 2 * axes + 1);
+  Shape image = x.shape();
+  image.front() = image.back() = 1;
+  Shape slid = largest.shape();
+  slid.front() = 1;
+  const Scalar nowhere = Scalar::from_integer(DType::Int64, INT64_MAX);
+  const Value positions =
+      window_contents(reshape(iota(graph, {product(image)}, 0), image), sliding.window, slid, nowhere);
+  const Value seen =
+      window_contents(x, sliding.window, largest.shape(), identity(Function::Maximum, x.dtype()));
+  Value hit = equal(seen, unsqueeze(largest, taps));
+  if (is_float(x.dtype())) hit = binary(Function::Or, hit, unary(Function::IsNan, seen));
+  return squeeze(
+      reduce(Function::Minimum, select(hit, positions, constant(graph, Tensor::filled(nowhere))), taps),
+      taps);
+}
+
+Value sum_pool(Value x, Sliding sliding) {
   sliding.window.function = Function::Add;
+  return pool(x, sliding);
+}
+
+Value average_pool(Value x, const Sliding& sliding, bool count_padding) {
   const Window& window = sliding.window;
-  const Value total = pool(widen(x), sliding);
+  const Value total = sum_pool(widen(x), sliding);
   Value count = size_scalar(x.graph(), 1);
   for (int axis = 0; axis < axis_count(window); ++axis) {
     const bool is_padded = window.padding[axis] != 0 || sliding.padding_after[axis] != 0;
@@ -176,6 +201,35 @@ Value window_contents(Value x, const Window& window, const Shape& result_shape, 
   positions.push_back(iota(graph, shape, 1 + 2 * axes));
   const Value padded = pad(x, before, after, constant(graph, Tensor::filled(fill)));
   return gather(padded, std::move(positions), shape, {.checked = false});
+}
+
+// Each pixel looks up the one window, if any, that reaches it with each tap.
+Value overlap_windows(Value contents, const Shape& space, const Sliding& sliding) {
+  Graph& graph = contents.graph();
+  const Window& window = sliding.window;
+  const int axes = axis_count(window);
+  const auto number = [&](const Dim& dim) { return size_scalar(graph, dim); };
+  Shape shape = space;
+  shape.insert(shape.begin(), contents.size(0));
+  shape.push_back(contents.size(-1));
+  Shape seen = slid_shape(full(graph, Scalar(), shape), sliding);
+  seen.insert(seen.end() - 1, window.size.begin(), window.size.end());
+  shape.insert(shape.end() - 1, window.size.begin(), window.size.end());
+  std::vector<Value> positions;
+  for (int axis = 0; axis < 2 * axes + 2; ++axis) positions.push_back(iota(graph, shape, axis));
+  Value reaches = scalar(graph, DType::Bool, 1);
+  for (int axis = 0; axis < axes; ++axis) {
+    const Value stride = number(window.strides[axis]);
+    const Value start = positions[1 + axis] + number(window.padding[axis]) -
+                        positions[1 + axes + axis] * number(window.dilations[axis]);
+    positions[1 + axis] =
+        minimum(maximum(binary(Function::FloorDivide, start, stride), number(0)), number(seen[1 + axis] - 1));
+    reaches = binary(Function::And, reaches, equal(positions[1 + axis] * stride, start));
+  }
+  const Value terms = gather(reshape(contents, seen), std::move(positions), shape, {.checked = false});
+  const Axes taps = axis_range(axes + 1, 2 * axes + 1);
+  const Function add = terms.dtype() == DType::Bool ? Function::Maximum : Function::Add;
+  return squeeze(reduce(add, select(reaches, terms, scalar_like(terms, 0)), taps), taps);
 }
 
 }  // namespace castiron

@@ -33,7 +33,15 @@ bool keeps_range(Value value) {
   return !value.is(Op::Cast) && !value.is(Function::Exp) && !value.is(Function::Power);
 }
 
+// A value that is rounded to whole numbers, as a product of quantized ones is, needs its units.
+bool is_rounded(const Uses& uses, Value value) {
+  return std::ranges::any_of(uses.of(value), [&](Value user) {
+    return user.is(Function::Round) || (is_view(user->op) && is_rounded(uses, user));
+  });
+}
+
 bool may_narrow(Rewriter& rewriter, Value old, DType half) {
+  if (is_product(old) && is_rounded(rewriter.uses(), old)) return false;
   const double limit = half == DType::Float16 ? 65504 : FLT_MAX / 2;
   const auto is_constant = [](Value operand) { return view_base(operand).is(Op::Constant); };
   bool any_narrowed = false;

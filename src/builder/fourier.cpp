@@ -1,0 +1,159 @@
+#include "builder/fourier.hpp"
+
+#include <cmath>
+#include <numbers>
+
+#include "builder/gather.hpp"
+#include "builder/movement.hpp"
+#include "builder/pointwise.hpp"
+#include "builder/product.hpp"
+#include "support/error.hpp"
+
+namespace castiron {
+namespace {
+
+// Up to this length a transform is one matrix product, which is as fast as a split one.
+constexpr int64_t longest_direct = 512;
+
+// cos(2 pi steps / period). The integers are reduced first, so a long transform loses no accuracy.
+Value cosine(Value steps, const Dim& period, DType dtype) {
+  Graph& graph = steps.graph();
+  const Value angles = cast(iota(graph, {period}, 0), DType::Float64) * (2 * std::numbers::pi) /
+                       size_as(graph, period, DType::Float64);
+  return take(cast(unary(Function::Cos, angles), dtype),
+              binary(Function::Modulo, steps, size_scalar(graph, period)), 0, {.checked = false});
+}
+
+// Multiplies the complex x by exp(2 pi i steps / period). `steps` ends with an axis of size 1.
+Value rotate(Value x, Value steps, const Dim& period) {
+  Graph& graph = x.graph();
+  const Value quarters = steps * size_scalar(graph, 4) - iota(graph, {2}, 0) * size_scalar(graph, period);
+  const auto part = [&](int position) {
+    return slice_exactly(x, x.rank() - 1, position, 1) *
+           cosine(quarters + size_scalar(graph, period * position), period * 4, x.dtype());
+  };
+  return x.size(-1) == 1 ? part(0) : part(0) + part(1);
+}
+
+// [rows, elements, parts] to [rows, bins, parts], with exponents of this sign and no scaling.
+struct Spectrum {
+  Dim length;
+  Dim bins;
+  int sign = -1;
+  int parts = 2;
+};
+
+Value spectrum_of(Value x, const Spectrum& spectrum);
+
+Value padded_to(Value x, const Dim& length) {
+  return pad(x, {0, 0, 0}, {0, length - x.size(1), 0}, scalar_like(x, 0));
+}
+
+Value directly(Value x, const Spectrum& spectrum) {
+  Graph& graph = x.graph();
+  const Shape shape = {x.size(1), x.size(2), spectrum.bins, spectrum.parts};
+  const Value quarters =
+      iota(graph, shape, 0) * iota(graph, shape, 2) * size_scalar(graph, Dim(spectrum.sign) * 4) +
+      (iota(graph, shape, 1) - iota(graph, shape, 3)) * size_scalar(graph, spectrum.length);
+  const Value matrix =
+      reshape(cosine(quarters, spectrum.length * 4, x.dtype()), {shape[0] * shape[1], shape[2] * shape[3]});
+  return reshape(matmul(reshape(x, {x.size(0), matrix.size(0)}), matrix), {x.size(0), shape[2], shape[3]});
+}
+
+// Cooley and Tukey's split of a length into two factors.
+Value by_factors(Value x, int64_t outer, int64_t inner, int sign) {
+  Graph& graph = x.graph();
+  const Dim rows = x.size(0);
+  const Value columns =
+      transpose(reshape(padded_to(x, outer * inner), {rows, outer, inner, x.size(2)}), {0, 2, 1, 3});
+  const Value first = spectrum_of(reshape(columns, {rows * inner, outer, x.size(2)}), {outer, outer, sign});
+  const Shape grid = {inner, outer, 1};
+  const Value turned =
+      rotate(reshape(first, {rows, inner, outer, 2}),
+             iota(graph, grid, 0) * iota(graph, grid, 1) * size_scalar(graph, sign), outer * inner);
+  const Value second =
+      spectrum_of(reshape(transpose(turned, {0, 2, 1, 3}), {rows * outer, inner, 2}), {inner, inner, sign});
+  return reshape(transpose(reshape(second, {rows, outer, inner, 2}), {0, 2, 1, 3}), {rows, outer * inner, 2});
+}
+
+// Bluestein's convolution with a chirp, for a length that is prime or symbolic.
+Value by_chirp(Value x, const Dim& length, int sign) {
+  Graph& graph = x.graph();
+  int64_t size = 2 * longest_direct;
+  while (!graph.assumptions().decide(at_most(length * 2, size), true)) size *= 2;
+  const auto chirp = [&](Value signal, Value positions, int direction) {
+    return rotate(signal, positions * positions * size_scalar(graph, direction), length * 2);
+  };
+  const Value around = iota(graph, {1, size, 1}, 1);
+  const Value ones = full(graph, Scalar::from_real(x.dtype(), 1 / static_cast<double>(size)), {1, size, 1});
+  const Value filter =
+      spectrum_of(chirp(ones, minimum(around, size_scalar(graph, size) - around), -sign), {size, size});
+  const Value signal = spectrum_of(chirp(x, iota(graph, {x.size(1), 1}, 0), sign), {size, size});
+  const std::vector<Value> a = split(signal, 2, {1, 1});
+  const std::vector<Value> b = split(filter, 2, {1, 1});
+  const Value convolved =
+      spectrum_of(concat({a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]}, 2), {size, size, 1});
+  return chirp(slice_exactly(convolved, 1, 0, length), iota(graph, {length, 1}, 0), sign);
+}
+
+Value spectrum_of(Value x, const Spectrum& spectrum) {
+  const Dim& length = spectrum.length;
+  if (x.graph().assumptions().decide(at_most(length, longest_direct), true)) return directly(x, spectrum);
+  int64_t factor = length.is_constant() ? static_cast<int64_t>(std::sqrt(length.constant())) : 1;
+  while (length.constant() % factor != 0) --factor;
+  const Value whole = factor > 1 ? by_factors(x, length.constant() / factor, factor, spectrum.sign)
+                                 : by_chirp(x, length, spectrum.sign);
+  return slice_exactly(slice_exactly(whole, 1, 0, spectrum.bins), 2, 0, spectrum.parts);
+}
+
+}  // namespace
+
+Value fourier_transform(Value x, int axis, const Dim& length, Transform transform) {
+  Graph& graph = x.graph();
+  Assumptions& assumptions = graph.assumptions();
+  if (axis >= x.rank() - 1) fail(Fault::Model, "axis {} of {} is not one of the signal", axis, x->type);
+  assumptions.require(at_most(1, length), [&] { return text("a transform cannot have length {}", length); });
+  x = with_size(x, -1, assumptions.decide(same(x.size(-1), 1), false) ? 1 : 2, "a complex signal");
+  const bool gives_real = transform.inverse && transform.one_sided;
+  const Dim half = floor_div(length, 2) + 1;
+  const Value moved = move_axis(slice(widen(x), axis, 0, gives_real ? half : length), axis, -2);
+  Shape shape(moved.shape().begin(), moved.shape().end() - 2);
+  Value rows = reshape(moved, {product(shape), moved.size(-2), moved.size(-1)});
+  if (gives_real) {
+    // Each bin also stands for its mirror image, unless it is that image itself.
+    const Value doubled = iota(graph, {rows.size(1), 1}, 0) * size_scalar(graph, 2);
+    const Value is_own_image = binary(Function::Or, equal(doubled, size_scalar(graph, 0)),
+                                      equal(doubled, size_scalar(graph, length)));
+    rows = select(is_own_image, rows, rows * 2.0);
+  }
+  const Spectrum spectrum{length, transform.one_sided && !gives_real ? half : length,
+                          transform.inverse ? 1 : -1, gives_real ? 1 : 2};
+  Value y = spectrum_of(rows, spectrum);
+  if (transform.inverse) y = y / size_as(graph, length, y.dtype());
+  shape.insert(shape.end(), {spectrum.bins, spectrum.parts});
+  return cast(move_axis(reshape(y, shape), -2, axis), x.dtype());
+}
+
+Value frames(Value x, int axis, const Dim& length, const Dim& step) {
+  Graph& graph = x.graph();
+  const auto complaint = [&] {
+    return text("frames of {} at steps of {} do not fit axis {} of {}", length, step, axis, x.shape());
+  };
+  for (const Condition& condition : {at_most(1, step), at_most(1, length), at_most(length, x.size(axis))}) {
+    graph.assumptions().require(condition, complaint);
+  }
+  const Shape shape = {floor_div(x.size(axis) - length, step) + 1, length};
+  return take(x, iota(graph, shape, 0) * size_scalar(graph, step) + iota(graph, shape, 1), axis,
+              {.checked = false});
+}
+
+Value cosine_window(Graph& graph, const Dim& length, bool periodic, std::span<const double> coefficients) {
+  Value window = full(graph, Scalar::from_real(DType::Float64, coefficients[0]), {length});
+  for (int64_t i = 1; i < std::ssize(coefficients); ++i) {
+    const Value steps = iota(graph, {length}, 0) * size_scalar(graph, i);
+    window = window + cosine(steps, max(periodic ? length : length - 1, 1), DType::Float64) * coefficients[i];
+  }
+  return window;
+}
+
+}  // namespace castiron
