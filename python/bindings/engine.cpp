@@ -9,7 +9,6 @@
 
 #include "bindings.hpp"
 #include "import/converter.hpp"
-#include "import/onnx/reader.hpp"
 
 namespace nb = nanobind;
 
@@ -41,12 +40,6 @@ std::vector<PortFields> to_fields(const std::vector<SourcePort>& ports) {
     for (const SourceAxis& axis : *port.shape) shape->emplace_back(axis.size, axis.name);
   }
   return fields;
-}
-
-// A path comes as bytes too, since it need not be UTF-8.
-SourceGraph read_model(const nb::bytes& model, bool is_path) {
-  if (is_path) return onnx::read_file(std::string(model.c_str(), model.size()));
-  return onnx::read_bytes({reinterpret_cast<const std::byte*>(model.c_str()), model.size()});
 }
 
 void bind_options(nb::module_& module) {
@@ -117,9 +110,10 @@ void bind_engine(nb::module_& module) {
   bind_call(module);
   nb::class_<Engine>(module, "Engine")
       .def("__init__",
-           [](Engine* engine, const nb::bytes& model, bool is_path, const Options& options) {
+           [](Engine* engine, nb::handle model, bool is_path, const Options& options) {
+             SourceGraph source = read_model(model, is_path);
              const nb::gil_scoped_release released;
-             new (engine) Engine(read_model(model, is_path), options);
+             new (engine) Engine(std::move(source), options);
            })
       .def("inputs", [](const Engine& engine) { return to_fields(engine.inputs()); })
       .def("outputs", [](const Engine& engine) { return to_fields(engine.outputs()); })
@@ -136,7 +130,7 @@ void bind_engine(nb::module_& module) {
           Released(), nb::keep_alive<0, 1>());
 
   module.def("describe",
-             [](const nb::bytes& model, bool is_path, const Options& options, Stage stage, nb::list listing) {
+             [](nb::handle model, bool is_path, const Options& options, Stage stage, nb::list listing) {
                std::string lines;
                const auto hand_over = [&] { listing.append(nb::bytes(lines.data(), lines.size())); };
                try {

@@ -36,6 +36,31 @@ class Options:
     cache_dir: str
     def set_shape(self, name: str, axes: list[_Axis], /) -> None: ...
 
+class Tensor:
+    def __init__(self, dtype: int, shape: Sequence[int], address: int, /) -> None:
+        """Copies a dense array on the host."""
+
+class Source:
+    """A model as named ops and weights. It is copied wherever it is handed over; its tensors are shared."""
+
+    def add_input(self, name: str, dtype: int | None, axes: Sequence[_Axis] | None, /) -> None: ...
+    def add_output(self, name: str, dtype: int | None, axes: Sequence[_Axis] | None, /) -> None: ...
+    def add_weight(self, name: str, tensor: Tensor, /) -> None: ...
+    def add_node(
+        self,
+        dialect: str,
+        op: str,
+        name: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: dict[str, Any],
+        /,
+        version: int = 0,
+    ) -> None:
+        """An attribute is a number, a string, a list of either, a Tensor or a Source."""
+    def objections(self) -> list[tuple[str, str]]:
+        """Each node that would be refused, and why. Subgraphs are not searched."""
+
 class Kernel:
     kind: str
     origins: list[str]
@@ -48,7 +73,7 @@ class Call:
     def profile(self, outputs: Sequence[_Array], /) -> list[float]: ...
 
 class Engine:
-    def __init__(self, model: bytes, is_path: bool, options: Options, /) -> None: ...
+    def __init__(self, model: bytes | Source, is_path: bool, options: Options, /) -> None: ...
     def inputs(self) -> list[_Port]: ...
     def outputs(self) -> list[_Port]: ...
     def device(self) -> tuple[str, int]: ...
@@ -62,7 +87,7 @@ class Borrowed:
     def fields(self) -> tuple[int, int, list[int], list[int]]: ...
 
 def describe(
-    model: bytes, is_path: bool, options: Options, stage: Stage, listing: list[bytes], /
+    model: bytes | Source, is_path: bool, options: Options, stage: Stage, listing: list[bytes], /
 ) -> None: ...
 def dtype_names() -> list[str]: ...
 def operators() -> list[tuple[str, str, str, str]]: ...

@@ -27,7 +27,7 @@ struct Reference {
 };
 
 using SourceAttribute = std::variant<int64_t, double, std::string, Tensor, Extents, std::vector<double>,
-                                     std::shared_ptr<const SourceGraph>, Reference, Unreadable>;
+                                     std::vector<std::string>, std::shared_ptr<const SourceGraph>, Reference, Unreadable>;
 
 struct SourceNode {
   std::string dialect;
