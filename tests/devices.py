@@ -24,8 +24,10 @@ def compile_without_gpu(model, feeds=(), architecture=90, **options):
     settings.architecture = architecture
     engine = castiron.Engine(_core.Engine(*source_of(model), settings), options.get("precision", "exact"))
     for feed in feeds:
-        with pytest.raises(castiron.DeviceError, match="with no GPU, so it cannot run"):
-            engine.run(feed)
+        try:
+            engine.run(feed)  # one that only rearranges sequences needs no kernel
+        except castiron.DeviceError as error:
+            assert "with no GPU, so it cannot run" in str(error)
     return engine
 
 

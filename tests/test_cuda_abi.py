@@ -19,7 +19,7 @@ def test_constants_and_sizes_match_the_headers():
     text = ABI.read_text()
     constants = re.findall(r"constexpr int (\w+) =", text)
     structs = re.findall(r"// (\w+)\nstruct (?:alignas\(\d+\) )?(\w+)", text)
-    assert len(constants) > 50 and len(structs) == 4
+    assert len(constants) > 50 and len(structs) >= 5
     # NVIDIA's headers come second, since they spell some of these names as macros.
     lines = [
         f'#include "{ABI}"',

@@ -18,6 +18,12 @@ namespace {
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
+  // DLPack numbers its 8-bit floats from 10 in the same order. It packs narrower types, which we do not.
+  if (is_narrow(dtype)) {
+    const int number = 10 + static_cast<int>(dtype) - static_cast<int>(DType::Float8E4M3FN);
+    return bit_width(dtype) == 8 ? nb::dlpack::dtype{static_cast<uint8_t>(number), 8, 1}
+                                 : nb::dlpack::dtype();
+  }
   const Code code = dtype == DType::Bool              ? Code::Bool
                     : dtype == DType::BFloat16        ? Code::Bfloat
                     : is_float(dtype)                 ? Code::Float

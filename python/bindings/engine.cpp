@@ -18,7 +18,8 @@ namespace {
 // Address, dtype, shape and device. Tuples are the cheapest thing for Python to make on each call.
 using ArrayFields = std::tuple<uintptr_t, int, Extents, int>;
 using AxisFields = std::pair<std::optional<int64_t>, std::string>;
-using PortFields = std::tuple<std::string, std::optional<int>, std::optional<std::vector<AxisFields>>>;
+using PortFields =
+    std::tuple<std::string, std::optional<int>, std::optional<std::vector<AxisFields>>, bool, bool>;
 using Released = nb::call_guard<nb::gil_scoped_release>;
 
 std::vector<Array> to_arrays(const std::vector<ArrayFields>& fields) {
@@ -33,7 +34,8 @@ std::vector<Array> to_arrays(const std::vector<ArrayFields>& fields) {
 std::vector<PortFields> to_fields(const std::vector<SourcePort>& ports) {
   std::vector<PortFields> fields;
   for (const SourcePort& port : ports) {
-    auto& [name, dtype, shape] = fields.emplace_back(port.name, std::nullopt, std::nullopt);
+    auto& [name, dtype, shape, is_sequence, is_optional] =
+        fields.emplace_back(port.name, std::nullopt, std::nullopt, port.is_sequence, port.is_optional);
     if (port.dtype) dtype = static_cast<int>(*port.dtype);
     if (!port.shape) continue;
     shape.emplace();
@@ -52,10 +54,10 @@ void bind_options(nb::module_& module) {
       .value("tf32", Precision::Tf32)
       .value("fp16", Precision::Fp16)
       .value("bf16", Precision::Bf16);
-  nb::enum_<Stage>(module, "Stage")
-      .value("imported", Stage::Imported)
-      .value("optimized", Stage::Optimised)
-      .value("kernels", Stage::Kernels);
+  nb::enum_<Phase>(module, "Stage")
+      .value("imported", Phase::Imported)
+      .value("optimized", Phase::Optimised)
+      .value("kernels", Phase::Kernels);
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def_rw("device", &Options::device)
@@ -81,12 +83,12 @@ void bind_call(nb::module_& module) {
       .def("outputs",
            [](const Engine::Call& call) {
              std::vector<std::pair<int, Extents>> types;
-             for (const Array& output : call.outputs())
+             for (const Array& output : call.outputs().arrays)
                types.emplace_back(static_cast<int>(output.dtype), output.shape);
              return types;
            })
       .def("kernels", &Engine::Call::kernels)
-      .def("prepare", &Engine::Call::prepare, Released())
+      .def("layout", [](const Engine::Call& call) { return call.outputs().layout; })
       .def(
           "run",
           [](const Engine::Call& call, const std::vector<ArrayFields>& outputs) {
@@ -120,21 +122,26 @@ void bind_engine(nb::module_& module) {
       .def("device",
            [](const Engine& engine) { return std::pair(engine.backend().name(), engine.backend().device()); })
       .def("kernels", &Engine::kernels)
+      .def("host_ops", &Engine::host_ops)
+      .def(
+          "prepare",
+          [](Engine& engine, const std::vector<ArrayFields>& inputs) { engine.prepare({to_arrays(inputs)}); },
+          Released())
       .def("compilations", &Engine::compilations)
       .def("synchronize", &Engine::synchronize, Released())
       .def(
           "bind",
-          [](Engine& engine, const std::vector<ArrayFields>& inputs, uintptr_t stream) {
-            return engine.bind(to_arrays(inputs), stream);
+          [](Engine& engine, const std::vector<ArrayFields>& inputs, Extents layout, uintptr_t stream) {
+            return engine.bind({to_arrays(inputs), std::move(layout)}, stream);
           },
           Released(), nb::keep_alive<0, 1>());
 
   module.def("describe",
-             [](nb::handle model, bool is_path, const Options& options, Stage stage, nb::list listing) {
+             [](nb::handle model, bool is_path, const Options& options, Phase phase, nb::list listing) {
                std::string lines;
                const auto hand_over = [&] { listing.append(nb::bytes(lines.data(), lines.size())); };
                try {
-                 Compiler(read_model(model, is_path), options).describe(stage, lines);
+                 Compiler(read_model(model, is_path), options).describe(phase, lines);
                } catch (const Error&) {
                  hand_over();
                  throw;
@@ -150,7 +157,7 @@ void bind_engine(nb::module_& module) {
   module.def("operators", [] {
     std::vector<std::tuple<std::string, std::string, std::string, std::string>> rows;
     for (const auto& [key, converter] : registry().converters()) {
-      rows.emplace_back(key.first, key.second, to_string(converter.dtypes), join(converter.attributes));
+      rows.emplace_back(key.first, key.second, to_string(converter->dtypes), join(converter->attributes));
     }
     return rows;
   });

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from castiron import _core
-from castiron._dtypes import CODES, DTYPES, NAMES, always_converts, convert
+from castiron._dtypes import CODES, DTYPES, NAMES, UNPACKED, always_converts, convert
 from castiron._errors import DeviceError, InputError
 
 HOST = -1
@@ -93,7 +93,9 @@ class TorchKind:
     def __init__(self, device: Any) -> None:
         self._torch = sys.modules["torch"]
         self._place = device
-        self._dtypes = [getattr(self._torch, name) for name in NAMES]
+        self._dtypes = [
+            None if code in UNPACKED else getattr(self._torch, name) for code, name in enumerate(NAMES)
+        ]
         self._codes = {dtype: code for code, dtype in enumerate(self._dtypes)}
         self.device: int = device.index if device.type == "cuda" else HOST
 
@@ -104,7 +106,7 @@ class TorchKind:
                 f"input {name!r} is a {value.layout} tensor of {value.dtype} on {value.device}, "
                 f"but the model takes a dense {NAMES[dtype]} one."
             )
-        if own != dtype and not always_converts(DTYPES[own], DTYPES[dtype]):
+        if own != dtype and (dtype in UNPACKED or not always_converts(DTYPES[own], DTYPES[dtype])):
             on_host = value.detach().cpu().contiguous().reshape(-1).view(self._torch.uint8).numpy()
             return NUMPY.lend(
                 on_host.view(DTYPES[own]).reshape(value.shape), dtype, name, engine_device, stream
@@ -122,6 +124,8 @@ class TorchKind:
         return (value.data_ptr(), self._codes[value.dtype], value.shape, self.device), value
 
     def allocate(self, dtype: int, shape: Sequence[int], engine_device: int) -> Lent:
+        if dtype in UNPACKED:
+            return NUMPY.allocate(dtype, shape, engine_device)
         device = HOST if engine_device == HOST else self.device
         tensor = self._torch.empty(
             shape, dtype=self._dtypes[dtype], device="cpu" if device == HOST else self._place
@@ -129,7 +133,7 @@ class TorchKind:
         return (tensor.data_ptr(), dtype, shape, device), tensor
 
     def finish(self, result: Any, stream: int) -> Any:
-        return result.to(self._place)
+        return result if isinstance(result, np.ndarray) else result.to(self._place)
 
 
 class DeviceArray:
@@ -192,7 +196,7 @@ class DLPackKind:
         return lent
 
     def allocate(self, dtype: int, shape: Sequence[int], engine_device: int) -> Lent:
-        if engine_device == HOST:
+        if engine_device == HOST or dtype in UNPACKED:
             return NUMPY.allocate(dtype, shape, engine_device)
         address, exporter = _core.cuda_allocate(self.device, dtype, shape)
         return (address, dtype, shape, self.device), exporter

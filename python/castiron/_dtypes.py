@@ -10,7 +10,13 @@ from castiron import _core
 from castiron._errors import InputError
 
 NAMES = _core.dtype_names()
-DTYPES: list[np.dtype[Any]] = [np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in NAMES]
+DTYPES: list[np.dtype[Any]] = [np.dtype(getattr(ml_dtypes, name, name)) for name in NAMES]
+# These have a byte for each element here, and are packed in every framework but NumPy.
+UNPACKED = {
+    code
+    for code, name in enumerate(NAMES)
+    if name.startswith(("float6", "float4")) or name[-4:] in ("int4", "int2")
+}
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 
 

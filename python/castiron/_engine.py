@@ -11,31 +11,43 @@ from castiron import _core
 from castiron._arrays import HOST, NUMPY, kind_of
 from castiron._dtypes import CODES, DTYPES
 from castiron._errors import InputError
+from castiron._layout import flatten, refuse_buffers_for_lists, regroup, spread
 from castiron._streams import choose_stream
 
 
 @dataclasses.dataclass(frozen=True)
 class Port:
-    """An input or output. A free axis is a string; a dtype or shape is None if only a call can tell."""
+    """An input or output. A free axis is a string; a dtype or shape is None if only a call can tell.
+
+    A sequence is a list of tensors of that dtype. An optional may be None.
+    """
 
     name: str
     dtype: np.dtype[Any] | None
     shape: tuple[int | str, ...] | None
+    is_sequence: bool = False
+    is_optional: bool = False
 
     def __str__(self) -> str:
         shape = "" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
-        return f"{self.name!r}: {self.dtype or 'unknown'}{shape}"
+        kind = f"{'optional ' * self.is_optional}{'sequence of ' * self.is_sequence}"
+        return f"{self.name!r}: {kind}{self.dtype or 'unknown'}{shape}"
 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """What an engine was compiled to. Kernels are those of the variant compiled last."""
+    """What an engine was compiled to. Kernels are those of the variant compiled last.
+
+    `compilations` counts the calls that had to compile something, and the making of the engine.
+    `host_ops` are those that a GPU engine has computed on the host.
+    """
 
     device: str
     precision: str
     kernel_kinds: dict[str, int]
     compilations: int
     fallback_ops: list[str]
+    host_ops: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def kernels(self) -> int:
@@ -50,7 +62,7 @@ class Report:
             f"kernels:       {self.kernels}{f' ({kinds})' if kinds else ''}\n"
             f"compilations:  {self.compilations}\n"
             f"fallback ops:  {', '.join(self.fallback_ops) or 'none'}"
-        )
+        ) + (f"\non the host:   {', '.join(self.host_ops)}" if self.host_ops else "")
 
 
 def _ports(fields: "list[_core._Port]") -> tuple[Port, ...]:
@@ -64,8 +76,10 @@ def _ports(fields: "list[_core._Port]") -> tuple[Port, ...]:
             None
             if axes is None
             else tuple(axis_of(name, position, *axis) for position, axis in enumerate(axes)),
+            is_sequence,
+            is_optional,
         )
-        for name, dtype, axes in fields
+        for name, dtype, axes, is_sequence, is_optional in fields
     )
 
 
@@ -92,12 +106,19 @@ class Engine:
         self._input_names = [port.name for port in self.inputs]
         self._input_dtypes = [CODES[np.dtype(port.dtype)] for port in self.inputs]
         self._output_names = [port.name for port in self.outputs]
+        self._optional_inputs = {port.name: None for port in self.inputs if port.is_optional}
+        self._takes_only_tensors = not any(port.is_sequence or port.is_optional for port in self.inputs)
 
     @property
     def report(self) -> Report:
         kinds = collections.Counter(kernel.kind for kernel in self._core.kernels())
         return Report(
-            self._device_name, self._precision, dict(kinds.most_common()), self._core.compilations(), []
+            self._device_name,
+            self._precision,
+            dict(kinds.most_common()),
+            self._core.compilations(),
+            [],
+            self._core.host_ops(),
         )
 
     def run(
@@ -123,6 +144,10 @@ class Engine:
 
     def prepare(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Compiles, plans and reserves memory for these input shapes, ahead of the first call with them."""
+        if not self._takes_only_tensors:
+            raise InputError(
+                "shapes cannot describe this model's sequences or optionals. Run a call instead."
+            )
         fixed = {
             port.name: port.shape
             for port in self.inputs
@@ -138,7 +163,7 @@ class Engine:
                 raise InputError(
                     f"the shape of input {name!r} must be a sequence of integers, not {shape!r}."
                 ) from None
-        self._core.bind(arrays, 0).prepare()
+        self._core.prepare(arrays)
 
     def synchronize(self) -> None:
         """Waits for this thread's runs on a GPU. Raises InputError if one met an index out of range."""
@@ -153,6 +178,8 @@ class Engine:
             raise InputError(
                 f"expected a dict of the inputs {self._input_names}, but got {type(feed).__name__}."
             )
+        if self._optional_inputs:
+            feed = {**self._optional_inputs, **feed}
         missing = [name for name in self._input_names if name not in feed]
         if missing or len(feed) != len(self._input_names):
             _refuse_unknown(feed, self._input_names, "input")
@@ -171,6 +198,10 @@ class Engine:
         if not isinstance(out := {} if out is None else out, Mapping):
             raise InputError(f"out must be a dict of buffers by output name, not {type(out).__name__}.")
         _refuse_unknown(out, self._output_names, "output")
+        names, dtypes, layout = self._input_names, self._input_dtypes, list[int]()
+        if not self._takes_only_tensors:
+            values, layout = flatten(names, values, [port.is_sequence for port in self.inputs])
+            names, dtypes = spread(names, layout), spread(dtypes, layout)
         kinds = [kind_of(value) for value in values]
         out_kinds = {name: kind_of(buffer) for name, buffer in out.items()}
         handle, on_stream = choose_stream(stream, [*kinds, *out_kinds.values()])
@@ -178,16 +209,18 @@ class Engine:
         with on_stream:
             inputs = [
                 kind.lend(value, dtype, name, self._device, handle)
-                for kind, value, dtype, name in zip(
-                    kinds, values, self._input_dtypes, self._input_names, strict=True
-                )
+                for kind, value, dtype, name in zip(kinds, values, dtypes, names, strict=True)
             ]
-            call = self._core.bind([fields for fields, _ in inputs], handle)
+            call = self._core.bind([fields for fields, _ in inputs], layout, handle)
+            names = self._output_names
+            if layout := call.layout():
+                refuse_buffers_for_lists(out, names, layout)
+                names = spread(names, layout)
             outputs = [
                 out_kinds[name].lend_output(out[name], name, handle)
                 if name in out
                 else lead.allocate(dtype, shape, self._device)
-                for name, (dtype, shape) in zip(self._output_names, call.outputs(), strict=True)
+                for name, (dtype, shape) in zip(names, call.outputs(), strict=True)
             ]
             if profile is None:
                 call.run([fields for fields, _ in outputs])
@@ -195,10 +228,11 @@ class Engine:
                 profile.extend(
                     zip(call.kernels(), call.profile([fields for fields, _ in outputs]), strict=True)
                 )
-            return {
-                name: out[name] if name in out else lead.finish(result, handle)
-                for name, (_, result) in zip(self._output_names, outputs, strict=True)
-            }
+            results = [
+                out[name] if name in out else lead.finish(result, handle)
+                for name, (_, result) in zip(names, outputs, strict=True)
+            ]
+            return dict(zip(self._output_names, regroup(results, layout) if layout else results, strict=True))
 
 
 def profile(engine: Engine, feed: Mapping[str, Any]) -> list[tuple[_core.Kernel, float]]:

@@ -2,15 +2,21 @@
 
 #include <algorithm>
 
-#include "support/arithmetic.hpp"
+#include "support/memory.hpp"
 
 namespace castiron {
 
-int64_t Array::byte_size() const { return checked_multiply(checked_product(shape), byte_width(dtype)); }
+std::shared_ptr<std::byte> Backend::allocate(int64_t size, uintptr_t /*stream*/) const {
+  return allocate_bytes(size);
+}
 
-Tensor Backend::download(const Array& array, uintptr_t /*stream*/) {
+void Backend::copy(const Array& from, const Array& to, uintptr_t /*stream*/) const {
+  std::copy_n(from.data, from.byte_size(), to.data);
+}
+
+Tensor Backend::download(const Array& array, uintptr_t stream) const {
   Tensor tensor(array.dtype, array.shape);
-  std::copy_n(array.data, tensor.byte_size(), tensor.mutable_data());
+  copy(array, {tensor.mutable_data(), array.dtype, array.shape}, stream);
   return tensor;
 }
 

@@ -8,23 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "ir/array.hpp"
 #include "ir/graph.hpp"
 #include "ir/target.hpp"
 #include "schedule/program.hpp"
 
 namespace castiron {
-
-// A caller's dense, row-major array.
-struct Array {
-  static constexpr int host = -1;
-
-  std::byte* data = nullptr;
-  DType dtype = DType::Float32;
-  Extents shape;
-  int device = host;  // or a CUDA ordinal
-
-  int64_t byte_size() const;
-};
 
 struct Invocation {
   const Binding& binding;
@@ -74,8 +63,12 @@ class Backend : public Target {
 
   // The graph has only what has_kernel accepts. The back end must outlive the result.
   virtual std::unique_ptr<Executable> compile(const Graph& graph) = 0;
-  // A copy on the host, ordered after the work on `stream`.
-  virtual Tensor download(const Array& array, uintptr_t stream);
+
+  // Memory on its device for the work on `stream`, which must outlive it.
+  virtual std::shared_ptr<std::byte> allocate(int64_t size, uintptr_t stream) const;
+  // Copies the bytes of `from`, in order on the stream. If `to` is on the host, it waits for them.
+  virtual void copy(const Array& from, const Array& to, uintptr_t stream) const;
+  Tensor download(const Array& array, uintptr_t stream) const;
 };
 
 std::vector<KernelSummary> summarise(const Program& program);

@@ -12,7 +12,6 @@ namespace castiron {
 namespace {
 
 constexpr int64_t folded_limit = 64;
-constexpr int64_t contents_limit = 4096;
 constexpr int depth_limit = 256;
 
 struct Element {
@@ -23,11 +22,17 @@ struct Element {
 };
 using MaybeElement = std::optional<Element>;
 
-// Evaluates single elements. When `insistent` it looks through any small computation, and ties the variant
-// to one call where it must; otherwise it looks through views alone, and gives up instead.
+// Evaluates single elements. For a value that is `asked` for, it looks through any small computation, and
+// records the guards that it needs; otherwise it looks through views alone, and gives up instead.
 class Folder {
  public:
-  Folder(Graph& graph, bool insistent) : assumptions_(graph.assumptions()), insistent_(insistent) {}
+  explicit Folder(Graph& graph) : assumptions_(graph.assumptions()) {}
+  // Where the stage can end instead, a variant is tied to one value only for a float or for an input itself.
+  explicit Folder(Value asked) : assumptions_(asked.graph().assumptions()), insistent_(true) {
+    asked_input_ = view_base(asked);
+    while (asked_input_.is(Op::Cast)) asked_input_ = view_base(asked_input_.input(0));
+    specialises_ = is_float(asked.dtype()) || !assumptions_.can_end_stage();
+  }
 
   std::optional<std::vector<Element>> all_of(Value value) {
     const Extents shape = evaluate(value.shape(), {});
@@ -42,13 +47,13 @@ class Folder {
     return elements;
   }
 
+ private:
   std::optional<Scalar> concrete(const MaybeElement& element) {
-    if (!element || (element->symbolic && !insistent_)) return std::nullopt;
+    if (!element || (element->symbolic && !specialises_)) return std::nullopt;
     if (!element->symbolic) return element->number;
     return Scalar::from_integer(element->number.dtype(), assumptions_.specialise(*element->symbolic));
   }
 
- private:
   MaybeElement read(Value value, const Index& index) {
     if (!insistent_) {
       const Value base = view_base(value);
@@ -66,8 +71,7 @@ class Folder {
     if (is_view(value->op)) return read(value.input(0), operand_index(*value, index));
     switch (value->op) {
       case Op::Input:
-        if (!value.count().is_constant() && value.rank() > 1) return std::nullopt;
-        if (assumptions_.specialise(value.count()) > folded_limit) return std::nullopt;
+        if (!is_worth_reading(value)) return std::nullopt;
         throw HostInputNeeded{value->get<Position>().value};
       case Op::Constant:
       case Op::Sizes: return leaf(value, flatten(index, value.shape()));
@@ -87,6 +91,13 @@ class Folder {
     }
   }
 
+  bool is_worth_reading(Value input) const {
+    if (!input.count().is_constant() || input.count().constant() > contents_limit) return false;
+    if (input == asked_input_ || !assumptions_.can_end_stage()) return true;
+    const bool holds_sizes = input.dtype() == DType::Int64 || input.dtype() == DType::Int32;
+    return holds_sizes && input.rank() <= 1 && input.count().constant() <= folded_limit;
+  }
+
   MaybeElement leaf(Value value, const Dim& position) {
     if (!position.is_constant() && !insistent_) return std::nullopt;
     const int64_t at = assumptions_.specialise(position);
@@ -101,7 +112,7 @@ class Folder {
                       (dtype == DType::Int32 && assumptions_.decide(at_most(dim, INT32_MAX), true) &&
                        assumptions_.decide(at_most(INT32_MIN, dim), true));
     if (fits) return Element{Scalar::from_integer(dtype, 0), dim};
-    return insistent_ ? from_dim(dtype, assumptions_.specialise(dim)) : std::nullopt;
+    return specialises_ ? from_dim(dtype, assumptions_.specialise(dim)) : std::nullopt;
   }
 
   MaybeElement truth(const Condition& condition, std::optional<bool> usual) {
@@ -201,23 +212,19 @@ class Folder {
   }
 
   Assumptions& assumptions_;
-  bool insistent_;
+  bool insistent_ = false;
+  bool specialises_ = false;
+  Value asked_input_;
   int depth_ = 0;
   std::map<std::pair<int, int64_t>, MaybeElement> seen_;
 };
 
 std::vector<Element> insist_on(Value value, Folder& folder) {
-  if (!value.count().is_constant()) {
-    for (const Dim& size : value.shape()) value.graph().assumptions().specialise(size);
-  }
+  if (value.dtype() == DType::Opaque) fail(Fault::Model, "expected a tensor, but found a {}", value.dtype());
+  for (const Dim& size : value.shape()) value.graph().assumptions().specialise(size);
   const bool small = value.count().is_constant() && value.count().constant() <= contents_limit;
   auto elements = small ? folder.all_of(value) : std::nullopt;
-  if (!elements) {
-    fail(Fault::Unsupported,
-         "a shape depends on the data computed by {}. Shapes may depend on other shapes, on constants and on "
-         "small inputs",
-         quote(value->origin));
-  }
+  if (!elements) throw ContentsNeeded{value->origin};
   return std::move(*elements);
 }
 
@@ -228,7 +235,7 @@ Value fold_small(Value value) {
   if (value->inputs.empty() || is_view(value->op) || !count.is_constant() || count.constant() > folded_limit)
     return {};
   Graph& graph = value.graph();
-  const auto elements = Folder(graph, false).all_of(value);
+  const auto elements = Folder(graph).all_of(value);
   if (!elements) return {};
   if (std::ranges::any_of(*elements, [](const Element& element) { return element.symbolic.has_value(); })) {
     Shape dims;
@@ -242,7 +249,7 @@ Value fold_small(Value value) {
 
 Shape symbolic_contents(Value value) {
   if (is_float(value.dtype())) fail(Fault::Model, "expected integers, but found {}", value->type);
-  Folder folder(value.graph(), true);
+  Folder folder(value);
   Shape dims;
   for (const Element& element : insist_on(value, folder)) dims.push_back(element.dim());
   return dims;
@@ -256,10 +263,12 @@ Extents integer_contents(Value value) {
 }
 
 std::vector<double> real_contents(Value value) {
-  Folder folder(value.graph(), true);
+  Folder folder(value);
   std::vector<double> numbers;
   for (const Element& element : insist_on(value, folder))
-    numbers.push_back(folder.concrete(element).value().real());
+    numbers.push_back(element.symbolic
+                          ? static_cast<double>(value.graph().assumptions().specialise(element.dim()))
+                          : element.number.real());
   return numbers;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "builder/movement.hpp"
+#include "ir/narrow.hpp"
 #include "support/error.hpp"
 
 namespace castiron {
@@ -75,6 +76,24 @@ Value cast(Value x, DType dtype) {
     return x.input(0);
   }
   return emit_pointwise(Op::Cast, {x}, {}, dtype);
+}
+
+Value bitcast(Value x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  if (bit_width(x.dtype()) != bit_width(dtype))
+    fail(Fault::Model, "{} cannot be read as {}, which has another width", x.dtype(), dtype);
+  if (x.is(Op::Constant)) return constant(x.graph(), x->get<Tensor>().retyped(dtype));
+  if (is_integer(x.dtype()) && is_integer(dtype)) return cast(x, dtype);
+  return emit(x.graph(), Op::Bitcast, {x}, {}, {dtype, x.shape()});
+}
+
+Value saturating_cast(Value x, DType dtype) {
+  if (!narrow_floats.contains(dtype)) return cast(x, dtype);
+  const NarrowFloat& format = narrow_float(dtype);
+  const double largest = format.decode(format.largest);
+  return cast(clamp(x.dtype() == DType::Float64 ? x : cast(x, DType::Float32),
+                    format.sign_bit == 0 ? format.decode(0) : -largest, largest),
+              dtype);
 }
 
 Value power(Value base, Value exponent) {

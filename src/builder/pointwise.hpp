@@ -10,6 +10,10 @@ Value unary(Function function, Value x);
 Value binary(Function function, Value a, Value b);
 Value select(Value condition, Value if_true, Value if_false);
 Value cast(Value x, DType dtype);
+// The same bits as another dtype of the same width.
+Value bitcast(Value x, DType dtype);
+// A cast to a narrow float that gives its largest finite value to whatever lies beyond, infinity too.
+Value saturating_cast(Value x, DType dtype);
 Value power(Value base, Value exponent);
 
 inline Value widen(Value x) { return cast(x, widened(x.dtype())); }

@@ -30,32 +30,21 @@ Value arg_extreme(Function function, Value x, int axis, bool last_of_ties) {
   return reduce(last_of_ties ? Function::Maximum : Function::Minimum, candidates, {axis});
 }
 
-// Each sum is a masked reduction, whose work is quadratic, so a long axis is summed in blocks.
-Value cumulative_sum(Value x, int axis, bool exclusive) {
-  constexpr int64_t longest = 512;
-  constexpr int64_t block = 32;
-  Graph& graph = x.graph();
-  const Value row = widen(move_axis(x, axis, -1));
-  const int last = row.rank() - 1;
-  const Dim& length = row.size(last);
-  Value sums;
-  if (graph.assumptions().decide(at_most(length, longest), true)) {
-    const Value counts = binary(exclusive ? Function::Less : Function::LessEqual,
-                                iota(graph, {length, length}, 1), iota(graph, {length, length}, 0));
-    sums = reshape(sum(select(counts, unsqueeze(row, {last}), scalar_like(row, 0)), {last + 1}), row.shape());
-  } else {
-    Shape after(row.rank(), 0);
-    Shape blocked = row.shape();
-    blocked.back() = ceil_div(length, block);
-    after.back() = blocked.back() * block - length;
-    blocked.emplace_back(block);
-    const Value padded = pad(row, Shape(row.rank(), 0), after, scalar_like(row, 0));
-    const Value blocks = reshape(padded, blocked);
-    const Value totals =
-        cumulative_sum(blocks, last + 1, exclusive) + cumulative_sum(sum(blocks, {last + 1}), last, true);
-    sums = slice_exactly(reshape(totals, padded.shape()), last, 0, length);
+Value cumulative(Function function, Value x, int axis, bool exclusive, bool reverse) {
+  axis = normalise_axis(axis, x.rank());
+  if (is_empty(x)) return x;
+  const auto in_order = [&](Value lines) { return reverse ? slice(lines, 1, -1, INT64_MIN, -1) : lines; };
+  const std::span shape(x.shape());
+  Value lines =
+      in_order(reshape(x, {product(shape.first(axis)), shape[axis], product(shape.subspan(axis + 1))}));
+  lines = cast(lines, x.dtype() == DType::Bool ? DType::Int32 : widened(x.dtype()));
+  if (exclusive) {
+    const Value first =
+        constant(x.graph(), Tensor::filled(identity(function, x.dtype()).cast(lines.dtype())));
+    lines = pad(lines, {0, 1, 0}, {0, -1, 0}, first);
   }
-  return cast(move_axis(sums, -1, axis), x.dtype());
+  const Value totals = emit(x.graph(), Op::Scan, {lines}, function, lines->type);
+  return cast(reshape(in_order(totals), x.shape()), x.dtype());
 }
 
 Value softmax(Value x, const Axes& axes) {

@@ -12,8 +12,9 @@ Value mean(Value x, const Axes& axes);
 // The int64 position of the Minimum or Maximum along an axis. NaN counts as the extreme.
 Value arg_extreme(Function function, Value x, int axis, bool last_of_ties);
 
-// Running sums along an axis. If `exclusive`, each leaves out its own element.
-Value cumulative_sum(Value x, int axis, bool exclusive);
+// Running results of Add, Multiply, Minimum or Maximum along an axis, from its end if `reverse`. If
+// `exclusive`, each leaves out its own element.
+Value cumulative(Function function, Value x, int axis, bool exclusive = false, bool reverse = false);
 
 Value softmax(Value x, const Axes& axes);
 Value log_softmax(Value x, const Axes& axes);

@@ -23,39 +23,47 @@ std::unique_ptr<Backend> make_backend(const Options& options) {
                             options.tune, options.cache_dir});
 }
 
-// Logs how long a stage takes, and names it in any error.
+// Logs how long a phase takes, and names it in any error.
 template <class Work>
-auto in_stage(std::string_view stage, const Work& work) {
+auto in_phase(std::string_view phase, const Work& work) {
   const auto start = std::chrono::steady_clock::now();
   try {
     auto result = work();
-    log_message(LogLevel::Info, "{} took {:.3f} s", stage,
+    log_message(LogLevel::Info, "{} took {:.3f} s", phase,
                 std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     return result;
   } catch (Error& error) {
-    if (error.fault() != Fault::Input) error.add_context(stage);
+    if (error.fault() != Fault::Input) error.add_context(phase);
     throw;
   }
 }
 
+Routine with_options(SourceGraph source, const Options& options) {
+  apply_options(source, options);
+  return std::make_shared<const SourceGraph>(std::move(source));
+}
+
 }  // namespace
 
+std::shared_ptr<const Outline> outline_of(const SourcePort& input) {
+  return input.shape ? std::make_shared<const Outline>(Outline{*input.shape}) : nullptr;
+}
+
 Compiler::Compiler(SourceGraph source, Options options)
-    : source_(std::move(source)), options_(std::move(options)) {
+    : options_(std::move(options)), model_(with_options(std::move(source), options_)) {
   if (options_.threads == 0) options_.threads = available_cores();
-  apply_options(source_, options_);
   backend_ = make_backend(options_);
 }
 
-std::optional<Imported> Compiler::import(std::optional<CallExample> example, GraphPtr* partial) const {
-  return in_stage("importing the model", [&] {
-    if (partial == nullptr) check_support(source_);
-    return import_graph(source_, example, partial);
+std::optional<Imported> Compiler::import(const StageRequest& request, GraphPtr* partial) const {
+  return in_phase("importing the model", [&] {
+    for (const auto& file : source().files) file->check_unchanged();
+    return import_stage(request, partial);
   });
 }
 
 GraphPtr Compiler::lower(const Graph& imported) const {
-  return in_stage("optimising the graph", [&] {
+  return in_phase("optimising the graph", [&] {
     if (!backend_->wants_optimised()) return decompose_for(imported, *backend_);
     PassOptions passes{std::nullopt, options_.keep_fp32};
     if (options_.precision >= Precision::Fp16)
@@ -64,39 +72,73 @@ GraphPtr Compiler::lower(const Graph& imported) const {
   });
 }
 
-std::optional<Variant> Compiler::compile(std::optional<CallExample> example) {
-  std::optional<Imported> imported = import(example, nullptr);
-  if (!imported) return std::nullopt;
-  const GraphPtr graph = lower(*imported->graph);
-  if (logs(LogLevel::Graph)) write_log(LogLevel::Graph, to_string(*graph));
-  Variant variant{std::move(imported->signature), graph->assumptions(), {}, in_stage("building kernels", [&] {
-                    return backend_->compile(*graph);
-                  })};
-  for (const NamedValue& output : graph->outputs()) variant.outputs.push_back(output.value->type);
-  for (const auto& file : source_.files) file->release_pages();
+VariantPtr Compiler::compile(Imported imported) {
+  auto variant = std::make_shared<Variant>();
+  variant->signature = std::move(imported.signature);
+  variant->handover = std::move(imported.handover);
+  variant->is_whole = imported.is_whole;
+  for (const NamedValue& output : imported.graph->outputs()) variant->outputs.push_back(output.value->type);
+  if (!variant->outputs.empty()) {
+    const GraphPtr graph = lower(*imported.graph);
+    if (logs(LogLevel::Graph)) write_log(LogLevel::Graph, to_string(*graph));
+    variant->executable = in_phase("building kernels", [&] { return backend_->compile(*graph); });
+    variant->runners = std::make_unique<RunnerPool>(*variant->executable);
+    const Uses uses(*graph);
+    for (const NamedValue& input : graph->inputs()) variant->reads.push_back(uses.is_live(input.value));
+    for (const auto& file : source().files) file->release_pages();
+  }
+  variant->assumptions = imported.graph->assumptions();
   return variant;
 }
 
-void Compiler::describe(Stage stage, std::string& listing) {
+std::optional<Data> Compiler::rehearse(const std::function<void(const Cursor&, Imported)>& use,
+                                       GraphPtr* partial) const {
+  Environment environment;
+  for (const SourcePort& input : source().inputs) {
+    if (input.is_optional) return std::nullopt;
+    environment.values[input.name] =
+        input.is_sequence ? sequence_datum({})
+                          : tensor_datum({nullptr, input.dtype.value(), {}}, nullptr, outline_of(input));
+  }
+  const LastReads reads = last_reads(source());
+  while (std::optional<Imported> stage = import({source(), reads, environment, nullptr, true}, partial)) {
+    const Cursor cursor = environment.cursor;
+    const Handover handover = stage->handover;
+    Data inputs;
+    for (const Place& place : stage->signature.places()) inputs.push_back(*environment.find(place));
+    use(cursor, std::move(*stage));
+    Data handed = handover.apply(environment, inputs, {}, nullptr);
+    if (!handover.next_node) return handed;
+    if (handover.action) break;
+    handover.answer(environment, std::move(handed));
+  }
+  return std::nullopt;
+}
+
+void Compiler::describe(Phase phase, std::string& listing) {
+  const auto list = [&](const Cursor& /*cursor*/, const Imported& stage) {
+    if (phase == Phase::Imported) {
+      listing += to_string(*remove_dead_code(*stage.graph));
+    } else {
+      const GraphPtr graph = lower(*stage.graph);
+      listing += phase == Phase::Optimised ? to_string(*graph) : backend_->compile(*graph)->listing();
+    }
+    if (stage.handover.next_node) listing += text("the stage ends at {}\n", stage.handover.context);
+  };
   GraphPtr partial;
-  std::optional<Imported> imported;
   try {
-    imported = import(std::nullopt, &partial);
+    if (rehearse(list, &partial)) return;
   } catch (const Error&) {
     if (partial) listing += to_string(*partial);
-    check_support(source_);
+    check_support(source());
     throw;
   }
-  if (!imported) {
+  check_support(source());
+  if (listing.empty()) {
     fail(Fault::Input,
          "this model's graph depends on the sizes or values of its inputs. Pin their shapes to see it.");
   }
-  if (stage == Stage::Imported) {
-    listing += to_string(*remove_dead_code(*imported->graph));
-    return;
-  }
-  const GraphPtr graph = lower(*imported->graph);
-  listing += stage == Stage::Optimised ? to_string(*graph) : backend_->compile(*graph)->listing();
+  listing += "what follows depends on data, and is compiled when a call reaches it\n";
 }
 
 }  // namespace castiron

@@ -1,49 +1,70 @@
-// The way from a source graph to an executable, stage by stage.
+// The way from a source graph to an executable.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "backend/backend.hpp"
 #include "engine/options.hpp"
+#include "engine/runner_pool.hpp"
 #include "import/importer.hpp"
 
 namespace castiron {
 
-enum class Stage : uint8_t { Imported, Optimised, Kernels };
+enum class Phase : uint8_t { Imported, Optimised, Kernels };
 
-// The model compiled under one set of guards.
+// One stage, compiled under one set of guards.
 struct Variant {
   Signature signature;
   Assumptions assumptions;
+  Handover handover;
+  bool is_whole = false;
+  std::vector<bool> reads;  // whether its kernels read each input
   std::vector<Type> outputs;
+  // Both are null if it has nothing to compute.
   std::unique_ptr<Executable> executable;
+  std::unique_ptr<RunnerPool> runners;
+
+  std::vector<KernelSummary> kernels() const {
+    return executable ? executable->kernels() : std::vector<KernelSummary>();
+  }
 };
+using VariantPtr = std::shared_ptr<const Variant>;
 
 // Not thread-safe. It must outlive its variants.
 class Compiler {
  public:
   Compiler(SourceGraph source, Options options);
 
-  const SourceGraph& source() const { return source_; }
+  const Routine& model() const { return model_; }
+  const SourceGraph& source() const { return *model_; }
+  const Options& options() const { return options_; }
   Backend& backend() const { return *backend_; }
 
-  // Nothing if there is no example and the model cannot be compiled without one.
-  std::optional<Variant> compile(std::optional<CallExample> example);
+  // Nothing if the request has no example, and the stage cannot be built without one.
+  std::optional<Imported> import(const StageRequest& request, GraphPtr* partial = nullptr) const;
+  VariantPtr compile(Imported imported);
 
-  // Appends the usual variant at a stage to `listing`. If that fails, it appends what it could type, and
-  // raises.
-  void describe(Stage stage, std::string& listing);
+  // Imports the stages of the usual call for as long as they need no data, and hands each to `use`. If that
+  // reaches the end, it gives the results' dtypes and outlines.
+  std::optional<Data> rehearse(const std::function<void(const Cursor&, Imported)>& use,
+                               GraphPtr* partial = nullptr) const;
+
+  // Appends those stages at a phase to `listing`. If that fails, it appends what it could type, and raises.
+  void describe(Phase phase, std::string& listing);
 
  private:
-  std::optional<Imported> import(std::optional<CallExample> example, GraphPtr* partial) const;
   GraphPtr lower(const Graph& imported) const;
 
-  SourceGraph source_;
   Options options_;
+  Routine model_;
   std::unique_ptr<Backend> backend_;
 };
+
+// What a declared input says of its tensors. Null if it does not even give a rank.
+std::shared_ptr<const Outline> outline_of(const SourcePort& input);
 
 }  // namespace castiron

@@ -1,14 +1,14 @@
 #include "engine/engine.hpp"
 
 #include <algorithm>
+#include <set>
 
+#include "engine/execution.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 
 namespace castiron {
 namespace {
-
-constexpr size_t variant_limit = 64;
 
 std::string declared_shape(const std::vector<SourceAxis>& axes) {
   std::vector<std::string> texts;
@@ -22,53 +22,50 @@ bool overlap(const Array& a, const Array& b) {
          b.data < a.data + a.byte_size();
 }
 
+// The port that the array at `position` belongs to.
+size_t port_of(const Arguments& arguments, size_t position) {
+  if (arguments.layout.empty()) return position;
+  size_t port = 0;
+  for (size_t end = 0;; ++port) {
+    const int64_t entry = arguments.layout[port];
+    end += entry == Arguments::tensor ? 1 : std::max<int64_t>(entry, 0);
+    if (position < end) return port;
+  }
+}
+
+std::vector<KernelSummary> kernels_of(const std::vector<VariantPtr>& variants) {
+  std::vector<KernelSummary> all;
+  for (const VariantPtr& variant : variants) {
+    for (KernelSummary& kernel : variant->kernels()) all.push_back(std::move(kernel));
+  }
+  return all;
+}
+
 }  // namespace
 
 Engine::Engine(SourceGraph source, Options options)
-    : compiler_(std::move(source), std::move(options)), outputs_(compiler_.source().outputs) {
-  if (!compile(std::nullopt)) {
-    log_message(LogLevel::Info, "the graph depends on its inputs, so it will be compiled at the first call");
+    : compiler_(std::move(source), std::move(options)),
+      store_(compiler_),
+      outputs_(compiler_.source().outputs) {
+  check_support(compiler_.source());
+  std::set<std::string_view> names;
+  for (const SourcePort& input : inputs()) {
+    if (!names.insert(input.name).second)
+      fail(Fault::Model, "the input {} is defined twice", quote(input.name));
+    outlines_.push_back(outline_of(input));
+  }
+  const std::optional<Data> results = store_.compile_ahead();
+  if (!results) {
+    log_message(LogLevel::Info,
+                "the graph depends on its inputs, so the first call will finish compiling it");
     return;
   }
   // What the import worked out replaces what the exporter recorded.
-  const std::vector<Type>& types = variants_->front()->variant.outputs;
-  for (size_t i = 0; i < types.size(); ++i) {
-    outputs_[i].dtype = types[i].dtype;
-    std::vector<SourceAxis>& axes = outputs_[i].shape.emplace();
-    for (const Dim& size : types[i].shape) {
-      axes.push_back(size.is_constant() ? SourceAxis{size.constant()}
-                                        : SourceAxis{std::nullopt, to_string(size)});
-    }
+  for (size_t i = 0; i < results->size(); ++i) {
+    const DatumPtr& result = (*results)[i];
+    if (!is_tensor(result) || !result->outline) continue;
+    outputs_[i] = {outputs_[i].name, result->array.dtype, result->outline->axes};
   }
-}
-
-std::shared_ptr<const Engine::Variants> Engine::variants() const {
-  const std::lock_guard lock(variants_mutex_);
-  return variants_;
-}
-
-bool Engine::compile(std::optional<CallExample> example) {
-  std::optional<Variant> variant = compiler_.compile(example);
-  if (!variant) return false;
-  auto grown = std::make_shared<Variants>(*variants());
-  if (grown->size() == variant_limit) grown->erase(grown->begin() + 1);
-  grown->push_back(std::make_shared<Compiled>(std::move(*variant)));
-  const std::lock_guard lock(variants_mutex_);
-  variants_ = std::move(grown);
-  ++compilations_;
-  return true;
-}
-
-bool Engine::match(CallExample example, Call& call) const {
-  const auto known = variants();
-  for (const auto& compiled : *known) {
-    std::optional<Binding> binding = compiled->variant.signature.bind(example);
-    if (!binding || !compiled->variant.assumptions.admit(*binding)) continue;
-    call.compiled_ = compiled;
-    call.binding_ = std::move(*binding);
-    return true;
-  }
-  return false;
 }
 
 void Engine::check_device(const std::string& role, const std::string& name, const Array& array) const {
@@ -77,81 +74,114 @@ void Engine::check_device(const std::string& role, const std::string& name, cons
        quote(name), array.device, backend().name());
 }
 
-void Engine::check_input(const SourcePort& port, const Array& array) const {
+DatumPtr Engine::accept_tensor(size_t position, const Array& array) const {
+  const SourcePort& port = inputs()[position];
   if (array.dtype != port.dtype) {
     fail(Fault::Input, "input {} is {}, but the model takes {}", quote(port.name), array.dtype,
          port.dtype.value_or(array.dtype));
   }
   check_device("input", port.name, array);
-  const auto fits = [](const SourceAxis& axis, int64_t size) {
-    return size >= 0 && axis.size.value_or(size) == size;
-  };
-  if (!port.shape || std::ranges::equal(*port.shape, array.shape, fits)) return;
+  if (std::ranges::any_of(array.shape, [](int64_t size) { return size < 0; }))
+    fail(Fault::Input, "input {} has a negative size in its shape {}", quote(port.name), array.shape);
+  // A sequence's declared shape is often that of its first item alone.
+  if (port.is_sequence) return tensor_datum(array);
+  const auto fits = [](const SourceAxis& axis, int64_t size) { return axis.size.value_or(size) == size; };
+  if (!port.shape || std::ranges::equal(*port.shape, array.shape, fits))
+    return tensor_datum(array, nullptr, outlines_[position]);
   fail(Fault::Input, "input {} has shape {}, but the model takes {}. {}", quote(port.name), array.shape,
        declared_shape(*port.shape),
        port.shape->size() == array.shape.size() + 1 ? "Add the missing axis, such as a batch of 1."
                                                     : "Reshape or resize it to fit.");
 }
 
-Engine::Call Engine::bind(std::vector<Array> arrays, uintptr_t stream) {
-  if (arrays.size() != inputs().size())
-    fail(Fault::Input, "the model takes {} inputs, but was given {}", inputs().size(), arrays.size());
+Data Engine::accept(const Arguments& given) const {
+  const size_t count = given.layout.empty() ? given.arrays.size() : given.layout.size();
+  if (count != inputs().size())
+    fail(Fault::Input, "the model takes {} inputs, but was given {}", inputs().size(), count);
+  Data data;
+  data.reserve(count);
+  size_t next = 0;
+  const auto next_tensor = [&] {
+    if (next == given.arrays.size()) fail(Fault::Input, "the inputs' layout needs more than {} arrays", next);
+    return accept_tensor(data.size(), given.arrays[next++]);
+  };
+  for (const SourcePort& port : inputs()) {
+    const int64_t entry = given.layout.empty() ? Arguments::tensor : given.layout[data.size()];
+    if (entry == Arguments::nothing ? !port.is_optional : port.is_sequence != (entry >= 0)) {
+      fail(Fault::Input, "input {} must be {}{}", quote(port.name),
+           port.is_sequence ? "a list of tensors" : "a tensor", port.is_optional ? ", or None" : "");
+    }
+    Data items;
+    for (int64_t i = 0; i < entry; ++i) items.push_back(next_tensor());
+    data.push_back(entry == Arguments::nothing ? nullptr
+                   : port.is_sequence          ? sequence_datum(std::move(items))
+                                               : next_tensor());
+  }
+  return data;
+}
+
+Engine::Call Engine::bind(Arguments given, uintptr_t stream) {
+  const Data data = accept(given);
   Call call;
   call.engine_ = this;
-  call.inputs_ = std::move(arrays);
   call.stream_ = stream;
-  std::vector<InputExample> example;
-  for (size_t i = 0; i < call.inputs_.size(); ++i) {
-    check_input(inputs()[i], call.inputs_[i]);
-    example.push_back({call.inputs_[i].shape, [&call, i] {
-                         const Array& array = call.inputs_[i];
-                         if (array.data == nullptr && array.byte_size() > 0) {
-                           fail(Fault::Input,
-                                "the values of input {} decide shapes, so its shape alone cannot prepare a "
-                                "call. Run one instead.",
-                                quote(call.engine_->inputs()[i].name));
-                         }
-                         return call.engine_->compiler_.backend().download(array, call.stream_);
-                       }});
+  call.inputs_ = std::move(given.arrays);
+  Execution execution(compiler_, store_, stream);
+  auto whole = store_.match_whole(data, [&](const DatumPtr& tensor) { return execution.read(tensor); });
+  call.first_ = whole ? std::move(*whole) : execution.start(data);
+  if (call.first_.variant->is_whole) {
+    for (const Type& type : call.first_.variant->outputs)
+      call.outputs_.arrays.push_back({nullptr, type.dtype, evaluate(type.shape, call.first_.binding)});
+    return call;
   }
-  if (!match(example, call)) {
-    const std::lock_guard lock(compile_mutex_);
-    if (!match(example, call))
-      ensure(compile(example) && match(example, call), "a variant refuses the call that it was made for");
+  for (const DatumPtr& result : execution.finish(call.first_)) {
+    call.outputs_.layout.push_back(!result             ? Arguments::nothing
+                                   : is_tensor(result) ? Arguments::tensor
+                                                       : std::ssize(result->items));
+    if (is_tensor(result)) call.results_.push_back(result);
+    if (result) call.results_.insert(call.results_.end(), result->items.begin(), result->items.end());
   }
-  for (const Type& type : call.compiled_->variant.outputs)
-    call.outputs_.push_back({nullptr, type.dtype, evaluate(type.shape, call.binding_)});
+  for (const DatumPtr& result : call.results_)
+    call.outputs_.arrays.push_back({nullptr, result->array.dtype, result->array.shape});
+  for (const Execution::Ran& stage : execution.ran()) call.stages_.push_back(stage.variant);
   return call;
 }
 
+void Engine::prepare(const Arguments& given) {
+  const Match first = Execution(compiler_, store_, 0).start(accept(given));
+  if (first.variant->runners)
+    first.variant->runners->with_runner([&](Runner& runner) { runner.prepare(first.binding); });
+}
+
 void Engine::synchronize() {
-  const auto known = variants();
-  for (const auto& compiled : *known) compiled->runners.synchronize();
+  for (const VariantPtr& variant : store_.list(false)) {
+    if (variant->runners) variant->runners->synchronize();
+  }
 }
 
-std::vector<KernelSummary> Engine::kernels() const {
-  const auto known = variants();
-  return known->empty() ? std::vector<KernelSummary>() : known->back()->variant.executable->kernels();
+std::vector<KernelSummary> Engine::kernels() const { return kernels_of(store_.list(true)); }
+
+std::vector<std::string> Engine::host_ops() const {
+  std::set<std::string> ops;
+  for (const VariantPtr& variant : store_.list(false)) {
+    if (backend().device() != Array::host && !variant->handover.host_op.empty())
+      ops.insert(variant->handover.host_op);
+  }
+  return {ops.begin(), ops.end()};
 }
 
-int Engine::compilations() const {
-  const std::lock_guard lock(variants_mutex_);
-  return compilations_;
+std::vector<KernelSummary> Engine::Call::kernels() const {
+  return first_.variant->is_whole ? first_.variant->kernels() : kernels_of(stages_);
 }
 
-void Engine::Call::prepare() const {
-  compiled_->runners.with_runner([&](Runner& runner) { runner.prepare(binding_); });
-}
-
-std::vector<KernelSummary> Engine::Call::kernels() const { return compiled_->variant.executable->kernels(); }
-
-void Engine::Call::run(std::span<const Array> outputs, std::vector<double>* kernel_times) const {
-  ensure(outputs.size() == outputs_.size(), "a call needs an array for each output");
+void Engine::Call::check_buffers(std::span<const Array> outputs) const {
+  ensure(outputs.size() == outputs_.arrays.size(), "a call needs an array for each output");
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::string& name = engine_->outputs()[i].name;
-    if (outputs[i].dtype != outputs_[i].dtype || outputs[i].shape != outputs_[i].shape) {
+    const std::string& name = engine_->outputs()[port_of(outputs_, i)].name;
+    const Array& wanted = outputs_.arrays[i];
+    if (outputs[i].dtype != wanted.dtype || outputs[i].shape != wanted.shape) {
       fail(Fault::Input, "the buffer for output {} is {}{}, but these inputs give {}{}", quote(name),
-           outputs[i].dtype, outputs[i].shape, outputs_[i].dtype, outputs_[i].shape);
+           outputs[i].dtype, outputs[i].shape, wanted.dtype, wanted.shape);
     }
     engine_->check_device("the buffer for output", name, outputs[i]);
     const auto overlaps = [&](const Array& other) { return overlap(outputs[i], other); };
@@ -161,9 +191,33 @@ void Engine::Call::run(std::span<const Array> outputs, std::vector<double>* kern
            quote(name));
     }
   }
-  compiled_->runners.with_runner([&](Runner& runner) {
-    runner.run({binding_, inputs_, outputs, stream_, kernel_times});
-  });
+}
+
+void Engine::Call::run(std::span<const Array> outputs, std::vector<double>* kernel_times) const {
+  check_buffers(outputs);
+  if (first_.variant->is_whole) {
+    // Only a sequence or an empty optional that nothing reads makes the arrays differ from the inputs.
+    std::vector<Array> tensors;
+    const bool has_opaque = !std::ranges::all_of(first_.inputs, is_tensor);
+    for (size_t i = 0; has_opaque && i < first_.inputs.size(); ++i)
+      tensors.push_back(is_tensor(first_.inputs[i]) ? first_.inputs[i]->array
+                                                    : Array{nullptr, DType::Bool, {0}});
+    if (!first_.variant->runners) return;
+    return first_.variant->runners->with_runner([&](Runner& runner) {
+      runner.run({first_.binding, has_opaque ? tensors : inputs_, outputs, stream_, kernel_times});
+    });
+  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    engine_->backend().copy(results_[i]->array, outputs[i], stream_);
+  if (kernel_times == nullptr) return;
+  Execution again(engine_->compiler_, engine_->store_, stream_, true);
+  again.finish(first_);
+  for (const VariantPtr& stage : stages_) {
+    const auto ran = std::ranges::find(again.ran(), stage, &Execution::Ran::variant);
+    const std::vector<double> times =
+        ran != again.ran().end() ? ran->kernel_times : std::vector<double>(stage->kernels().size());
+    kernel_times->insert(kernel_times->end(), times.begin(), times.end());
+  }
 }
 
 }  // namespace castiron

@@ -2,78 +2,81 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/compiler.hpp"
-#include "engine/runner_pool.hpp"
+#include "engine/variant_store.hpp"
 
 namespace castiron {
 
+// The inputs or outputs of a call: their tensors, end to end, and how those are grouped.
+struct Arguments {
+  static constexpr int64_t tensor = -1;
+  static constexpr int64_t nothing = -2;  // an empty optional
+
+  std::vector<Array> arrays;
+  // For each input or output, one of the above or the length of a sequence. Empty if all are tensors.
+  std::vector<int64_t> layout;
+};
+
 // A compiled model that serves every input shape. Any number of threads may use it at once.
 class Engine {
-  struct Compiled;
-
  public:
-  // One call whose inputs have been matched to a variant, so that its output shapes are known.
+  // One call whose output shapes are known. If those depend on data, it has already done its work.
   class Call {
    public:
     // Their dtypes and shapes, without data.
-    const std::vector<Array>& outputs() const { return outputs_; }
-    void prepare() const;
+    const Arguments& outputs() const { return outputs_; }
     void run(std::span<const Array> outputs, std::vector<double>* kernel_times = nullptr) const;
     std::vector<KernelSummary> kernels() const;
 
    private:
     friend class Engine;
 
-    const Engine* engine_ = nullptr;
-    std::shared_ptr<Compiled> compiled_;
-    Binding binding_;
-    std::vector<Array> inputs_;
-    std::vector<Array> outputs_;
+    void check_buffers(std::span<const Array> outputs) const;
+
+    Engine* engine_ = nullptr;
     uintptr_t stream_ = 0;
+    std::vector<Array> inputs_;
+    Match first_;
+    Arguments outputs_;
+    // If it runs in stages.
+    Data results_;
+    std::vector<VariantPtr> stages_;
   };
 
   Engine(SourceGraph source, Options options);
 
-  const std::vector<SourcePort>& inputs() const { return compiler_.source().inputs; }
+  const SourceGraph& source() const { return compiler_.source(); }
+  const std::vector<SourcePort>& inputs() const { return source().inputs; }
   const std::vector<SourcePort>& outputs() const { return outputs_; }
   const Backend& backend() const { return compiler_.backend(); }
 
-  // Checks the inputs, which are in the model's order, and compiles another variant if they need one.
-  // Inputs without data serve for Call::prepare, unless their values decide a shape.
-  Call bind(std::vector<Array> inputs, uintptr_t stream);
+  // Checks the inputs, which are in the model's order, and compiles other variants if they need them.
+  Call bind(Arguments inputs, uintptr_t stream);
+  // Compiles, plans and reserves memory for inputs without data, as far as their shapes decide.
+  void prepare(const Arguments& inputs);
   // Waits for the calling thread's queued runs, and raises what went wrong in them.
   void synchronize();
 
-  // Of the variant compiled last.
+  // Of the variant compiled last for each stage.
   std::vector<KernelSummary> kernels() const;
-  int compilations() const;
+  // The source ops that are computed on the host, although the engine is on a GPU.
+  std::vector<std::string> host_ops() const;
+  int compilations() const { return store_.compilations(); }
 
  private:
-  struct Compiled {
-    explicit Compiled(Variant made) : variant(std::move(made)), runners(*variant.executable) {}
-    Variant variant;
-    RunnerPool runners;
-  };
-  using Variants = std::vector<std::shared_ptr<Compiled>>;
-
-  std::shared_ptr<const Variants> variants() const;
-  bool compile(std::optional<CallExample> example);
-  bool match(CallExample example, Call& call) const;
-  void check_input(const SourcePort& port, const Array& array) const;
+  Data accept(const Arguments& inputs) const;
+  DatumPtr accept_tensor(size_t position, const Array& array) const;
   void check_device(const std::string& role, const std::string& name, const Array& array) const;
 
   Compiler compiler_;
+  VariantStore store_;
+  std::vector<std::shared_ptr<const Outline>> outlines_;  // of the inputs
   std::vector<SourcePort> outputs_;
-  std::mutex compile_mutex_;
-  mutable std::mutex variants_mutex_;
-  std::shared_ptr<const Variants> variants_ = std::make_shared<Variants>();
-  int compilations_ = 0;
 };
 
 }  // namespace castiron

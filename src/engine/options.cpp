@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "import/importer.hpp"
+#include "import/names.hpp"
 #include "support/error.hpp"
 
 namespace castiron {

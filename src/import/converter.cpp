@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "import/names.hpp"
 #include "import/onnx/converters.hpp"
+#include "import/scope.hpp"
 
 namespace castiron {
 
@@ -24,20 +26,71 @@ void Call::reject_attribute(std::string_view name, const SourceAttribute& found)
   fail(Fault::Model, "the attribute '{}' has the wrong type", name);
 }
 
-void Registry::add(std::string dialect, std::string op, Converter converter) {
-  const bool is_new =
-      converters_.emplace(std::pair(std::move(dialect), std::move(op)), std::move(converter)).second;
-  ensure(is_new, "an op has two converters");
+Closure Call::closure(std::string_view name) const {
+  Closure closure{attribute<Routine>(name), {}};
+  for (const std::string& captured : captured_names(*closure.routine))
+    closure.captures.push_back(scope_.find(captured));
+  return closure;
 }
 
-const Converter* Registry::find(const SourceNode& node) const {
+std::vector<Value> Call::invoke(const Routine& routine, const std::vector<Value>& arguments) const {
+  return scope_.invoke(routine, arguments);
+}
+
+std::vector<Value> Call::suspend(Suspension suspension) const {
+  return scope_.suspend(std::move(suspension));
+}
+
+void Call::skip_suspension() const { scope_.skip_suspension(); }
+
+Routine make_routine(const Call& call, size_t inputs, size_t outputs, Body body) {
+  const SourceNode& owner = call.node();
+  auto routine = std::make_shared<SourceGraph>();
+  SourceNode node{owner.dialect,
+                  owner.op,
+                  owner.version,
+                  owner.name,
+                  {},
+                  {},
+                  owner.attributes,
+                  std::make_shared<const Converter>(Converter{any_value, {}, std::move(body)})};
+  // What a subgraph captures reaches the routine as inputs.
+  std::erase_if(node.attributes,
+                [](const auto& entry) { return std::holds_alternative<Routine>(entry.second); });
+  for (size_t i = 0; i < inputs; ++i)
+    routine->inputs.push_back({node.inputs.emplace_back(text("{} input {}", owner.name, i))});
+  for (size_t i = 0; i < outputs; ++i)
+    routine->outputs.push_back({node.outputs.emplace_back(text("{} output {}", owner.name, i))});
+  routine->nodes.push_back(std::move(node));
+  return routine;
+}
+
+void Registry::add(std::string dialect, std::string op, Converter converter) {
+  ensure(!find({dialect, op}), "an op has two converters");
+  replace(std::move(dialect), std::move(op), std::move(converter));
+}
+
+void Registry::replace(std::string dialect, std::string op, Converter converter) {
+  auto held = std::make_shared<const Converter>(std::move(converter));
+  const std::lock_guard lock(mutex_);
+  held.swap(converters_[{std::move(dialect), std::move(op)}]);
+}
+
+std::shared_ptr<const Converter> Registry::find(const SourceNode& node) const {
+  const std::lock_guard lock(mutex_);
   const auto found = converters_.find({node.dialect, node.op});
-  return found == converters_.end() ? nullptr : &found->second;
+  return found == converters_.end() ? nullptr : found->second;
+}
+
+Registry::Converters Registry::converters() const {
+  const std::lock_guard lock(mutex_);
+  return converters_;
 }
 
 std::optional<std::string> Registry::objection(const SourceNode& node) const {
-  const Converter* converter = find(node);
-  if (converter == nullptr) return "there is no converter for it";
+  const auto converter = find(node);
+  if (!converter) return "there is no converter for it";
+  if (converter->takes_any_attribute) return std::nullopt;
   for (const auto& [name, value] : node.attributes) {
     if (std::ranges::count(converter->attributes, name) == 0) {
       return text("its attribute {} is not supported", quote(name));
@@ -46,13 +99,14 @@ std::optional<std::string> Registry::objection(const SourceNode& node) const {
   return std::nullopt;
 }
 
-const Registry& registry() {
-  static const Registry all = [] {
-    Registry filled;
-    onnx::add_converters(filled);
+// It is never destroyed, since a user's converter may belong to an interpreter that has ended by then.
+Registry& registry() {
+  static Registry* const all = [] {
+    auto* filled = new Registry;
+    onnx::add_converters(*filled);
     return filled;
   }();
-  return all;
+  return *all;
 }
 
 }  // namespace castiron

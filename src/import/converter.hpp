@@ -3,27 +3,46 @@
 
 #include <functional>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "import/datum.hpp"
 #include "import/source_graph.hpp"
 #include "ir/graph.hpp"
 #include "support/error.hpp"
 
 namespace castiron {
 
+class Scope;
+
+// A request to end the stage, and to go on in the next with what an action makes of some values.
+struct Suspension {
+  std::vector<Value> arguments;
+  // Further arguments, which the action only hands to routines. Constants among them stay constants.
+  std::vector<Value> captures;
+  Action action;          // if there is none, the arguments are the results
+  bool computes = false;  // whether the action does arithmetic, which the report then says ran on the host
+};
+
+// A subgraph, with the values of the outer names that it reads.
+struct Closure {
+  Routine routine;
+  std::vector<Value> captures;
+};
+
 // One source node as its converter sees it.
 class Call {
  public:
-  using Inliner = std::function<std::vector<Value>(const SourceGraph&)>;
-
-  Call(Graph& graph, const SourceNode& node, std::vector<Value> inputs, Inliner inliner)
-      : graph_(graph), node_(node), inputs_(std::move(inputs)), inliner_(std::move(inliner)) {}
+  Call(Graph& graph, const SourceNode& node, std::vector<Value> inputs, Scope& scope)
+      : graph_(graph), node_(node), inputs_(std::move(inputs)), scope_(scope) {}
 
   Graph& graph() const { return graph_; }
+  const SourceNode& node() const { return node_; }
   int version() const { return node_.version; }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
 
@@ -69,8 +88,17 @@ class Call {
          quote(chosen.value_or("")), known);
   }
 
-  // Builds a subgraph without inputs in place, and gives its outputs.
-  std::vector<Value> inline_graph(const SourceGraph& subgraph) const { return inliner_(subgraph); }
+  // The subgraph that an attribute holds.
+  Closure closure(std::string_view name) const;
+  // Builds a routine in place, or else calls it between stages. The arguments end with its captures.
+  std::vector<Value> invoke(const Routine& routine, const std::vector<Value>& arguments) const;
+
+  // Gives the results of the suspension's action. To get them, the stage ends here, and the converter runs
+  // again from its start in the next one; so it must call suspend and invoke in the same order each time.
+  // Asking for the contents of a node's input needs neither: the importer ends the stage before the node.
+  std::vector<Value> suspend(Suspension suspension) const;
+  // Keeps that order where a suspension proves needless.
+  void skip_suspension() const;
 
  private:
   [[noreturn]] static void reject_attribute(std::string_view name, const SourceAttribute& found);
@@ -78,7 +106,7 @@ class Call {
   Graph& graph_;
   const SourceNode& node_;
   std::vector<Value> inputs_;
-  Inliner inliner_;
+  Scope& scope_;
 };
 
 // What a converter returns: one value or several.
@@ -88,27 +116,39 @@ struct Results {
   std::vector<Value> values;
 };
 
+// The converter of a routine's only node. Like an Action, it must hold no Value or Call.
+using Body = std::function<std::vector<Value>(const Call&)>;
+// A routine that is not part of the model, on behalf of the node that `call` converts.
+Routine make_routine(const Call& call, size_t inputs, size_t outputs, Body body);
+
 struct Converter {
-  DTypeSet dtypes;                           // accepted for the first input
+  DTypeSet dtypes;  // accepted for the first input; no input may be Opaque unless this says so
   std::vector<std::string_view> attributes;  // a node with any other is refused
   std::function<Results(const Call&)> convert;
+  bool takes_any_attribute = false;
 };
 
+// Thread-safe.
 class Registry {
  public:
+  using Converters = std::map<std::pair<std::string, std::string>, std::shared_ptr<const Converter>>;
+
   void add(std::string dialect, std::string op, Converter converter);
-  const Converter* find(const SourceNode& node) const;
+  // For a user's converter, which takes the place of any other.
+  void replace(std::string dialect, std::string op, Converter converter);
+  std::shared_ptr<const Converter> find(const SourceNode& node) const;
 
   // Why the node is refused, judged without building anything.
   std::optional<std::string> objection(const SourceNode& node) const;
 
-  const std::map<std::pair<std::string, std::string>, Converter>& converters() const { return converters_; }
+  Converters converters() const;
 
  private:
-  std::map<std::pair<std::string, std::string>, Converter> converters_;
+  mutable std::mutex mutex_;
+  Converters converters_;
 };
 
 // The converters of every dialect.
-const Registry& registry();
+Registry& registry();
 
 }  // namespace castiron

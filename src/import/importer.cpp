@@ -1,30 +1,12 @@
 #include "import/importer.hpp"
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "builder/contents.hpp"
-#include "builder/sources.hpp"
-#include "import/converter.hpp"
+#include "import/scope.hpp"
 
 namespace castiron {
 namespace {
-
-template <class Visit>
-void for_each_subgraph(const SourceNode& node, const Visit& visit) {
-  for (const auto& [name, attribute] : node.attributes) {
-    if (const auto* subgraph = std::get_if<std::shared_ptr<const SourceGraph>>(&attribute)) visit(**subgraph);
-  }
-}
-
-void note_reads(const SourceNode& node, std::unordered_set<std::string>& names) {
-  names.insert(node.inputs.begin(), node.inputs.end());
-  for_each_subgraph(node, [&](const SourceGraph& subgraph) {
-    for (const SourceNode& inner : subgraph.nodes) note_reads(inner, names);
-    for (const SourcePort& output : subgraph.outputs) names.insert(output.name);
-  });
-}
 
 // The nodes refused for each op and reason.
 using Refusals = std::map<std::pair<std::string, std::string>, std::vector<std::string>>;
@@ -38,116 +20,149 @@ void find_refusals(const SourceGraph& source, Refusals& refusals) {
   }
 }
 
-// The names visible in one graph or subgraph.
-class Scope {
+// One attempt at a stage. Its inputs join the signature as its nodes come to read them.
+class StageBuilder {
  public:
-  Scope(Graph& graph, const SourceGraph& source, Scope* outer)
-      : graph_(graph), source_(source), outer_(outer) {}
+  StageBuilder(const StageRequest& request, Imported& stage)
+      : request_(request),
+        cursor_(request.environment.cursor),
+        stage_(stage),
+        scope_(*stage.graph, request.source,
+               {[this](const std::string& name) { return input_at({name}, name); },
+                [this](int ordinal) { return answers_to(ordinal); }},
+               false) {}
 
-  void define(const std::string& name, Value value) {
-    if (!values_.emplace(name, value).second)
-      fail(Fault::Model, "the value {} is defined twice", quote(name));
-  }
-
-  std::vector<Value> build() {
-    for (const SourceNode& node : source_.nodes) {
-      const std::string context = text("node {} ({})", quote(node.name), node.op);
+  void build() {
+    while (inputs_.size() < stage_.signature.places().size())
+      inputs_.push_back(stage_.signature.add_next_input(*stage_.graph));
+    const bool is_first = request_.is_model && cursor_ == Cursor();
+    if (is_first) {
+      for (const SourcePort& input : request_.source.inputs) scope_.find(input.name);
+    }
+    for (int node = cursor_.node; node < std::ssize(request_.source.nodes); ++node) {
       try {
-        graph_.set_origin(node.name);
-        graph_.assumptions().set_context(context);
-        convert(node);
-      } catch (Error& error) {
-        error.add_context(context);
-        throw;
+        scope_.convert(request_.source.nodes[node]);
+      } catch (const Suspended& suspended) {
+        return suspend_at(node, suspended);
+      } catch (const ContentsNeeded& needed) {
+        return end_before(node, needed);
       }
     }
-    std::vector<Value> outputs;
-    for (const SourcePort& output : source_.outputs) outputs.push_back(find(output.name));
-    return outputs;
+    const std::vector<Value> results = scope_.outputs();
+    stage_.is_whole = is_first && std::ranges::count(results, DType::Opaque, &Value::dtype) == 0;
+    Exporter exporter(*stage_.graph);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const std::string& name = request_.source.outputs[i].name;
+      stage_.handover.handed.push_back(stage_.is_whole ? exporter.as_output(name, results[i])
+                                                       : exporter.as_datum(name, results[i]));
+    }
   }
 
  private:
-  Value find(const std::string& name) {
-    if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    if (const auto found = source_.weights.find(name); found != source_.weights.end()) {
-      return values_[name] = constant(graph_, found->second);
-    }
-    if (outer_ == nullptr)
-      fail(Fault::Model, "no input, weight or earlier node provides the value {}", quote(name));
-    return outer_->find(name);
+  Value input_at(const Place& place, const std::string& label) {
+    const DatumPtr* datum = request_.environment.find(place);
+    if (datum == nullptr) return {};
+    const std::vector<Place>& places = stage_.signature.places();
+    const auto found = std::ranges::find(places, place);
+    if (found != places.end()) return inputs_[found - places.begin()];
+    stage_.signature.add(place, label, *datum, request_.read);
+    return inputs_.emplace_back(stage_.signature.add_next_input(*stage_.graph));
   }
 
-  void convert(const SourceNode& node) {
-    if (const auto reason = registry().objection(node)) fail(Fault::Unsupported, "{}", *reason);
-    const Converter& converter = *registry().find(node);
-    std::vector<Value> inputs;
-    for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? Value() : find(name));
-    if (!inputs.empty() && inputs[0] && !converter.dtypes.contains(inputs[0].dtype())) {
-      fail(Fault::Unsupported, "its input is {}, but it accepts {}", inputs[0].dtype(), converter.dtypes);
+  std::optional<std::vector<Value>> answers_to(int ordinal) {
+    int first = 0;
+    for (const auto& [own, results] : cursor_.answered) {
+      if (own != ordinal) {
+        first += results;
+        continue;
+      }
+      std::vector<Value> values;
+      for (int answer = first; answer < first + results; ++answer)
+        values.push_back(
+            input_at({"", answer}, text("{}.{}", request_.source.nodes[cursor_.node].name, answer)));
+      return values;
     }
-    const Call call(graph_, node, std::move(inputs),
-                    [&](const SourceGraph& subgraph) { return Scope(graph_, subgraph, this).build(); });
-    const std::vector<Value> results = converter.convert(call).values;
-    for (size_t position = 0; position < node.outputs.size(); ++position) {
-      if (node.outputs[position].empty()) continue;
-      if (position >= results.size()) fail(Fault::Unsupported, "its output {} is not supported", position);
-      define(node.outputs[position], results[position]);
+    return std::nullopt;
+  }
+
+  void hand_over_names(int node, Exporter& exporter) {
+    const auto is_read_later = [&](const std::string& name) {
+      const auto last = request_.last_reads.find(name);
+      return last != request_.last_reads.end() && last->second >= node;
+    };
+    Handover& handover = stage_.handover;
+    handover.next_node = node;
+    handover.context = describe_node(request_.source.nodes[node]);
+    for (const auto& [name, value] : scope_.defined()) {
+      if (is_read_later(name)) handover.named.emplace_back(name, exporter.as_datum_or_constant(name, value));
+    }
+    for (const Place& place : stage_.signature.places()) {
+      if (place.answer < 0 && !is_read_later(place.name)) handover.dropped.push_back(place.name);
     }
   }
 
-  Graph& graph_;
-  const SourceGraph& source_;
-  Scope* outer_;
-  std::unordered_map<std::string, Value> values_;
+  void suspend_at(int node, const Suspended& suspended) {
+    const SourceNode& source = request_.source.nodes[node];
+    const Suspension& suspension = suspended.suspension;
+    Exporter exporter(*stage_.graph);
+    hand_over_names(node, exporter);
+    Handover& handover = stage_.handover;
+    for (const Value value : suspension.arguments)
+      handover.handed.push_back(exporter.as_datum(source.name, value));
+    for (const Value value : suspension.captures)
+      handover.handed.push_back(exporter.as_datum_or_constant(source.name, value));
+    handover.ordinal = suspended.ordinal;
+    handover.action = suspension.action;
+    if (suspension.computes) handover.host_op = source.op;
+  }
+
+  // The node's small inputs are computed even if they are constant, since that is what could not be folded.
+  void end_before(int node, const ContentsNeeded& needed) {
+    Exporter exporter(*stage_.graph);
+    hand_over_names(node, exporter);
+    bool is_progress = node > cursor_.node;
+    for (const std::string& name : request_.source.nodes[node].inputs) {
+      const Value value = name.empty() ? Value() : scope_.find(name);
+      if (!value || !exporter.is_constant(value) || view_base(value)->inputs.empty() ||
+          value.count().constant() > contents_limit)
+        continue;
+      stage_.handover.named.emplace_back(name, exporter.as_datum(name, value));
+      is_progress = true;
+    }
+    if (is_progress) return;
+    fail(Fault::Unsupported, "{}: a shape depends on the elements of {}, which must be at most {}",
+         stage_.handover.context, quote(needed.origin), contents_limit);
+  }
+
+  const StageRequest& request_;
+  const Cursor& cursor_;
+  Imported& stage_;
+  Scope scope_;
+  std::vector<Value> inputs_;
 };
 
-void build(const SourceGraph& source, const Signature& signature, Graph& graph) {
-  Scope scope(graph, source, nullptr);
-  const std::vector<Value> inputs = signature.add_inputs(graph);
-  for (size_t i = 0; i < inputs.size(); ++i) scope.define(source.inputs[i].name, inputs[i]);
-  const std::vector<Value> outputs = scope.build();
-  for (size_t i = 0; i < outputs.size(); ++i) graph.add_output(source.outputs[i].name, outputs[i]);
-  graph.assumptions().finish_import();
-}
-
 // Each new attempt has one symbol fewer or one host input more, so the attempts end.
-Imported import_until_settled(const SourceGraph& source, std::optional<CallExample> example,
-                              GraphPtr* partial) {
-  Signature signature(source.inputs, example);
+Imported import_until_settled(const StageRequest& request, GraphPtr* partial) {
+  Imported stage;
   while (true) {
-    auto graph = std::make_unique<Graph>(std::make_shared<Assumptions>(
-        signature.origins(), example ? signature.bind(*example) : std::nullopt));
+    stage.graph = std::make_unique<Graph>(std::make_shared<Assumptions>(request.read != nullptr));
     try {
-      build(source, signature, *graph);
-      return {std::move(signature), std::move(graph)};
+      StageBuilder(request, stage).build();
+      stage.graph->assumptions().finish_import();
+      return stage;
     } catch (const SymbolSolved& solved) {
-      signature.solve(solved.symbol, solved.value);
+      stage.signature.solve(solved.symbol, solved.value);
     } catch (const HostInputNeeded& needed) {
-      if (!example) throw ExampleNeeded();
-      signature.read_on_host(needed.position, (*example)[needed.position]);
+      const Place& place = stage.signature.places()[needed.position];
+      stage.signature.read_on_host(needed.position, *request.environment.find(place), request.read);
     } catch (const Error&) {
-      if (partial != nullptr) *partial = std::move(graph);
+      if (partial != nullptr) *partial = std::move(stage.graph);
       throw;
     }
   }
 }
 
 }  // namespace
-
-void prune(SourceGraph& source) {
-  std::unordered_set<std::string> needed;
-  for (const SourcePort& output : source.outputs) needed.insert(output.name);
-  std::vector<SourceNode> kept;
-  for (auto node = source.nodes.rbegin(); node != source.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs,
-                             [&](const auto& name) { return !name.empty() && needed.contains(name); })) {
-      continue;
-    }
-    note_reads(*node, needed);
-    kept.push_back(std::move(*node));
-  }
-  source.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
-}
 
 void check_support(const SourceGraph& source) {
   Refusals refusals;
@@ -159,16 +174,14 @@ void check_support(const SourceGraph& source) {
                     nodes.size() == 1 ? "node" : "nodes", quote(nodes[0]), key.second);
   }
   fail(Fault::Unsupported,
-       "these ops are not supported:\n{}Export the model without them, or use outputs= to stop before them. "
-       "docs/operators.md lists the supported ops.",
+       "these ops are not supported:\n{}Export the model without them, use outputs= to stop before them, or "
+       "teach them with @castiron.converter. docs/operators.md lists the supported ops.",
        listing);
 }
 
-std::optional<Imported> import_graph(const SourceGraph& source, std::optional<CallExample> example,
-                                     GraphPtr* partial) {
-  for (const auto& file : source.files) file->check_unchanged();
+std::optional<Imported> import_stage(const StageRequest& request, GraphPtr* partial) {
   try {
-    return import_until_settled(source, example, partial);
+    return import_until_settled(request, partial);
   } catch (const ExampleNeeded&) {
     return std::nullopt;
   }

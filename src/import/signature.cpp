@@ -1,6 +1,9 @@
 #include "import/signature.hpp"
 
+#include <algorithm>
+
 #include "builder/sources.hpp"
+#include "import/expression.hpp"
 #include "support/error.hpp"
 
 namespace castiron {
@@ -12,42 +15,63 @@ constexpr Range element_range{-INT32_MAX, INT32_MAX};
 
 bool contains(Range range, int64_t value) { return value >= range.low && value <= range.high; }
 
-}  // namespace
-
-Signature::Signature(const std::vector<SourcePort>& inputs, std::optional<CallExample> example) {
-  std::multimap<std::string, std::pair<Dim, int64_t>> named;
-  for (const SourcePort& port : inputs) {
-    const int position = static_cast<int>(inputs_.size());
-    if (!port.shape && !example) throw ExampleNeeded();
-    const auto axes = port.shape ? *port.shape : std::vector<SourceAxis>((*example)[position].shape.size());
-    Shape shape;
-    for (const SourceAxis& axis : axes) {
-      const int index = static_cast<int>(shape.size());
-      const int64_t seen = example ? (*example)[position].shape[index] : 1;
-      const auto [first, last] = named.equal_range(axis.name);
-      const auto twin =
-          std::find_if(first, last, [&](const auto& entry) { return entry.second.second == seen; });
-      if (axis.size || !contains(size_range, seen)) {
-        shape.emplace_back(axis.size.value_or(seen));
-      } else if (twin != last) {
-        shape.push_back(twin->second.first);
-      } else {
-        const bool keeps_name = !axis.name.empty() && first == last;
-        shape.push_back(new_symbol(keeps_name ? axis.name : text("{}[{}]", port.name, index),
-                                   {position, index, false, size_range}));
-        if (!axis.name.empty()) named.emplace(axis.name, std::pair(shape.back(), seen));
-      }
-    }
-    inputs_.push_back({port.name, {port.dtype.value(), std::move(shape)}, std::nullopt, std::nullopt});
-  }
+bool matches(const Shape& shape, const Extents& extents, const Binding& values) {
+  return std::ranges::equal(shape, extents, {}, [&](const Dim& size) { return size.evaluate(values); });
 }
 
-Dim Signature::new_symbol(std::string name, Symbol symbol) {
+}  // namespace
+
+Dim Signature::dim_for(const SourceAxis& axis, Symbol symbol) {
+  if (axis.size || !contains(symbol.range, symbol.seen)) return axis.size.value_or(symbol.seen);
+  const bool can_share = !axis.name.empty() && symbol.range.low > 0;
+  const auto [first, last] = named_.equal_range(axis.name);
+  const auto twin = std::find_if(first, last, [&](const auto& entry) {
+    return symbols_[entry.second.as_atom()->id].seen == symbol.seen;
+  });
+  if (can_share && twin != last) return twin->second;
+  std::string name = can_share && first == last ? axis.name
+                                                : text(symbol.is_element ? "{}({})" : "{}[{}]",
+                                                       inputs_[symbol.input].label, symbol.position);
   symbols_.push_back(symbol);
-  return Dim::symbol(static_cast<int>(symbols_.size()) - 1, std::move(name), symbol.range);
+  Dim dim = Dim::symbol(static_cast<int>(symbols_.size()) - 1, std::move(name), symbol.range);
+  if (can_share) named_.emplace(axis.name, dim);
+  return dim;
+}
+
+void Signature::add(Place place, std::string label, const DatumPtr& datum, const Reader& read) {
+  if (is_tensor(datum) && !read && !datum->outline) throw ExampleNeeded();
+  const int position = static_cast<int>(inputs_.size());
+  places_.push_back(std::move(place));
+  Input& input = inputs_.emplace_back(Input{std::move(label), {DType::Opaque, {}}});
+  if (!is_tensor(datum)) {
+    if (datum) input.expression = datum->expression;
+    return;
+  }
+  input.type.dtype = datum->array.dtype;
+  const Outline outline =
+      datum->outline ? *datum->outline : Outline{std::vector<SourceAxis>(datum->array.shape.size())};
+  for (int axis = 0; axis < std::ssize(outline.axes); ++axis) {
+    input.type.shape.push_back(dim_for(
+        outline.axes[axis], {position, axis, false, read ? datum->array.shape[axis] : 1, size_range}));
+  }
+  if (outline.elements)
+    add_elements(position, *outline.elements, read ? std::optional(read(datum)) : std::nullopt);
+}
+
+// An element that was a size in an earlier stage is taken to be one here.
+void Signature::add_elements(int position, const std::vector<SourceAxis>& outline,
+                             const std::optional<Tensor>& seen) {
+  Shape elements;
+  for (int i = 0; i < std::ssize(outline); ++i) {
+    const int64_t value = seen ? seen->at(i).integer() : 1;
+    const bool is_size = !outline[i].name.empty() && value > 0;
+    elements.push_back(dim_for(outline[i], {position, i, true, value, is_size ? size_range : element_range}));
+  }
+  inputs_[position].elements = std::move(elements);
 }
 
 void Signature::solve(const Dim& symbol, const Dim& value) {
+  std::erase_if(named_, [&](const auto& entry) { return entry.second == symbol; });
   for (Input& input : inputs_) {
     for (Dim& size : input.type.shape) size = size.substitute(symbol, value);
     if (!input.elements) continue;
@@ -55,64 +79,62 @@ void Signature::solve(const Dim& symbol, const Dim& value) {
   }
 }
 
-void Signature::read_on_host(int position, const InputExample& example) {
+void Signature::read_on_host(int position, const DatumPtr& datum, const Reader& read) {
   Input& input = inputs_[position];
-  input.type.shape = to_shape(example.shape);
-  const Tensor seen = example.read();
-  if (seen.dtype() != DType::Int64 && seen.dtype() != DType::Int32) {
-    input.fixed = seen;
+  const bool holds_sizes = input.type.dtype == DType::Int64 || input.type.dtype == DType::Int32;
+  // A count that the stage before has measured is usually positive. Other inputs have no usual values.
+  if (!read && (!holds_sizes || places_[position].answer < 0)) throw ExampleNeeded();
+  if (!holds_sizes) {
+    input.fixed = read(datum);
     return;
   }
-  Shape elements;
-  for (int i = 0; i < seen.count(); ++i) {
-    const int64_t value = seen.at(i).integer();
-    elements.push_back(contains(element_range, value)
-                           ? new_symbol(text("{}({})", input.name, i), {position, i, true, element_range})
-                           : Dim(value));
-  }
-  input.elements = std::move(elements);
+  add_elements(position, std::vector<SourceAxis>(product(input.type.shape).constant()),
+               read ? std::optional(read(datum)) : std::nullopt);
 }
 
-std::vector<Value> Signature::add_inputs(Graph& graph) const {
-  std::vector<Value> values;
-  for (const Input& input : inputs_) {
-    values.push_back(graph.add_input(input.name, input.type));
-    // A solved size, such as length - 1, is not positive by its own range.
-    for (const Dim& size : input.type.shape) graph.assumptions().decide(at_most(1, size), true);
-    if (input.fixed) values.back() = constant(graph, *input.fixed);
-    if (input.elements) values.back() = sizes(graph, *input.elements, input.type.shape, input.type.dtype);
+Value Signature::add_next_input(Graph& graph) const {
+  Assumptions& assumptions = graph.assumptions();
+  for (size_t id = assumptions.symbol_count(); id < symbols_.size(); ++id) {
+    const Symbol& symbol = symbols_[id];
+    assumptions.add_symbol(text("{} {} of input {}", symbol.is_element ? "element" : "axis", symbol.position,
+                                quote(inputs_[symbol.input].label)),
+                           symbol.seen);
   }
-  return values;
+  const Input& input = inputs_[graph.inputs().size()];
+  const Value value = graph.add_input(input.label, input.type);
+  // A solved size, such as length - 1, is not positive by its own range.
+  for (const Dim& size : input.type.shape) assumptions.decide(at_most(1, size), true);
+  if (input.expression) return insert_expression(graph, *input.expression);
+  if (input.fixed) return constant(graph, *input.fixed);
+  return input.elements ? sizes(graph, *input.elements, input.type.shape, input.type.dtype) : value;
 }
 
-std::vector<std::string> Signature::origins() const {
-  std::vector<std::string> texts;
-  for (const Symbol& symbol : symbols_) {
-    texts.push_back(text("{} {} of input {}", symbol.is_element ? "element" : "axis", symbol.position,
-                         quote(inputs_[symbol.input].name)));
-  }
-  return texts;
+bool Signature::admits(const Input& input, const DatumPtr& datum) {
+  if (input.expression)
+    return datum && datum->expression && same_expression(*input.expression, *datum->expression);
+  if (!is_tensor(datum)) return input.type.dtype == DType::Opaque && !(datum && datum->expression);
+  const Array& array = datum->array;
+  if (array.dtype != input.type.dtype || array.shape.size() != input.type.shape.size()) return false;
+  return (!input.elements && !input.fixed) || matches(input.type.shape, array.shape, {});
 }
 
-std::optional<Binding> Signature::bind(CallExample call) const {
+std::optional<Binding> Signature::bind(const Data& call, const Reader& read) const {
+  if (!std::ranges::equal(inputs_, call, admits)) return std::nullopt;
   std::map<int, Tensor> host;
   for (int position = 0; position < std::ssize(inputs_); ++position) {
-    const Input& input = inputs_[position];
-    if (call[position].shape.size() != input.type.shape.size()) return std::nullopt;
-    if (!input.elements && !input.fixed) continue;
-    if (to_shape(call[position].shape) != input.type.shape) return std::nullopt;
-    host[position] = call[position].read();
+    if (inputs_[position].elements || inputs_[position].fixed) host[position] = read(call[position]);
   }
   Binding values;
   values.reserve(symbols_.size());
   for (const Symbol& symbol : symbols_) {
     values.push_back(symbol.is_element ? host[symbol.input].at(symbol.position).integer()
-                                       : call[symbol.input].shape[symbol.position]);
+                                       : call[symbol.input]->array.shape[symbol.position]);
     if (!contains(symbol.range, values.back())) return std::nullopt;
   }
   for (int position = 0; position < std::ssize(inputs_); ++position) {
     const Input& input = inputs_[position];
-    if (evaluate(input.type.shape, values) != call[position].shape) return std::nullopt;
+    if (input.type.dtype == DType::Opaque) continue;
+    if (!matches(input.type.shape, call[position]->array.shape, values)) return std::nullopt;
     if (input.fixed && *input.fixed != host[position]) return std::nullopt;
     if (!input.elements) continue;
     for (int64_t i = 0; i < std::ssize(*input.elements); ++i) {

@@ -14,6 +14,7 @@
 
 namespace castiron {
 
+struct Converter;
 struct SourceGraph;
 
 // Something that a reader recognised but cannot represent. It is refused only if a converter needs it.
@@ -26,8 +27,9 @@ struct Reference {
   std::string name;
 };
 
-using SourceAttribute = std::variant<int64_t, double, std::string, Tensor, Extents, std::vector<double>,
-                                     std::vector<std::string>, std::shared_ptr<const SourceGraph>, Reference, Unreadable>;
+using SourceAttribute =
+    std::variant<int64_t, double, std::string, Tensor, Extents, std::vector<double>, std::vector<std::string>,
+                 std::shared_ptr<const SourceGraph>, Reference, Unreadable>;
 
 struct SourceNode {
   std::string dialect;
@@ -37,6 +39,8 @@ struct SourceNode {
   std::vector<std::string> inputs;  // "" for an omitted one
   std::vector<std::string> outputs;
   std::map<std::string, SourceAttribute, std::less<>> attributes;
+  // Set only in a routine that a converter made, and never in a model.
+  std::shared_ptr<const Converter> converter;
 };
 
 struct SourceAxis {
@@ -49,6 +53,8 @@ struct SourcePort {
   std::string name;
   std::optional<DType> dtype;
   std::optional<std::vector<SourceAxis>> shape;  // absent if even the rank is unknown
+  bool is_sequence = false;                      // of tensors of that dtype and shape
+  bool is_optional = false;
 };
 
 struct SourceGraph {

@@ -50,10 +50,17 @@ class Assumptions {
   using Complaint = std::function<std::string()>;
 
   Assumptions() = default;
-  // `origins` says where each symbol comes from, for messages. Open questions are answered from `example`,
-  // the call that the variant is made for, if there is one.
-  Assumptions(std::vector<std::string> origins, std::optional<Binding> example)
-      : origins_(std::move(origins)), example_(std::move(example)) {}
+  // Open questions are answered from the example, which is the call that the variant is made for.
+  explicit Assumptions(bool has_example) {
+    if (has_example) example_.emplace();
+  }
+
+  // Adds the next symbol. `origin` says where it comes from, for messages.
+  void add_symbol(std::string origin, int64_t example) {
+    origins_.push_back(std::move(origin));
+    if (example_) example_->push_back(example);
+  }
+  int symbol_count() const { return static_cast<int>(origins_.size()); }
 
   // Yes or no if that is provable or already assumed; else unknown.
   std::optional<bool> known(const Condition& condition) const;
@@ -70,6 +77,9 @@ class Assumptions {
   const std::vector<Assumption>& list() const { return list_; }
   // The source node that requirements are blamed on.
   void set_context(std::string context) { context_ = std::move(context); }
+  // Whether to end the stage, rather than serve only one value, when a computed value decides a shape.
+  void set_can_end_stage(bool can) { can_end_stage_ = can; }
+  bool can_end_stage() const { return can_end_stage_; }
   // From here on, equalities become guards without starting the import again.
   void finish_import() { importing_ = false; }
 
@@ -82,6 +92,7 @@ class Assumptions {
   std::vector<Assumption> list_;
   std::string context_;
   bool importing_ = true;
+  bool can_end_stage_ = false;
 };
 
 }  // namespace castiron

@@ -14,7 +14,7 @@ struct Row {
   int bits;
 };
 
-constexpr std::array<Row, dtype_count> table = {{
+constexpr std::array<Row, dtype_count + 1> table = {{
     {"bool", 8},
     {"int8", 8},
     {"int16", 16},
@@ -28,6 +28,19 @@ constexpr std::array<Row, dtype_count> table = {{
     {"bfloat16", 16},
     {"float32", 32},
     {"float64", 64},
+    {"float8_e4m3fn", 8},
+    {"float8_e4m3fnuz", 8},
+    {"float8_e5m2", 8},
+    {"float8_e5m2fnuz", 8},
+    {"float8_e8m0fnu", 8},
+    {"float6_e2m3fn", 6},
+    {"float6_e3m2fn", 6},
+    {"float4_e2m1fn", 4},
+    {"int4", 4},
+    {"uint4", 4},
+    {"int2", 2},
+    {"uint2", 2},
+    {"sequence or empty optional", 8},
 }};
 
 }  // namespace

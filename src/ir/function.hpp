@@ -12,13 +12,13 @@ namespace castiron {
 // clang-format off
 enum class Function : uint8_t {
   Negate, Abs, Sign, Not, Floor, Ceil, Round, IsNan, Sqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Asin, Acos,
-  Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Sigmoid, Silu, Gelu, GeluTanh,
+  Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Sigmoid, Silu, Gelu, GeluTanh, Erfc, Lgamma, Log2, Log10, Trunc,
   Add, Subtract, Multiply,
   Divide,       // truncates integers
   FloorDivide,
   Remainder,    // takes the dividend's sign
   Modulo,       // takes the divisor's sign
-  Power,
+  Power, Atan2,
   Minimum, Maximum,  // propagate NaN
   And, Or, Xor, ShiftLeft, ShiftRight, Equal, Less, LessEqual,
 };

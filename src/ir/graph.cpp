@@ -31,9 +31,10 @@ uint64_t hash_of(const Node& node) {
 
 std::string to_string(Op op) {
   static constexpr std::array names = {
-      "input",  "constant", "sizes",     "empty",     "iota",    "unary",      "binary",   "select",
-      "cast",   "reshape",  "transpose", "broadcast", "slice",   "pad",        "concat",   "gather",
-      "reduce", "matmul",   "conv",      "pool",      "softmax", "layer_norm", "rms_norm", "attention"};
+      "input",  "constant", "sizes",      "empty",     "iota",     "unary",   "binary", "select",
+      "cast",   "reshape",  "transpose",  "broadcast", "slice",    "pad",     "concat", "gather",
+      "reduce", "bitcast",  "sequence",   "scan",      "sort",     "scatter", "matmul", "conv",
+      "pool",   "softmax",  "layer_norm", "rms_norm",  "attention"};
   static_assert(names.size() == static_cast<size_t>(Op::Attention) + 1);
   return names[static_cast<int>(op)];
 }

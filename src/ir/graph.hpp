@@ -37,6 +37,11 @@ enum class Op : uint8_t {
   Concat,     // Position: the axis
   Gather,     // Lookup. (data, one integer tensor of the result's shape for each axis of data)
   Reduce,     // Reduction. Reduced axes stay, with size 1. Halves accumulate in float32, here and below
+  Bitcast,    // the same bits, as another dtype of the same width
+  Sequence,   // an Opaque list of its operands. It is gone once the import ends
+  Scan,       // Function: running results along the middle axis of [outer, length, inner]
+  Sort,       // for int32 or int64 [rows, length], the positions of the least [rows, count], stably in order
+  Scatter,    // maybe a Function. (data [rows, width], int64 rows [n] that are in range, updates [n, width])
   MatMul,     // [..., m, k] by [k, n], or by [..., k, n] with the same leading axes
   Conv,       // Window. [batch, space..., channels] by [filters, window..., channels / groups]
   Pool,       // Window. Sums or maxima over [batch, space..., channels]; padding takes no part
@@ -51,6 +56,8 @@ std::string to_string(Op op);
 constexpr bool is_pointwise(Op op) { return op >= Op::Unary && op <= Op::Cast; }
 // Each element of a view is one element of its only operand.
 constexpr bool is_view(Op op) { return op >= Op::Reshape && op <= Op::Slice; }
+// The order in which these visit their elements matters, so each is a kernel of its own.
+constexpr bool is_ordered(Op op) { return op >= Op::Scan && op <= Op::Scatter; }
 
 using Axes = std::vector<int>;
 

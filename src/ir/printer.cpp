@@ -6,7 +6,7 @@ namespace castiron {
 namespace {
 
 std::string describe(std::monostate /*none*/) { return ""; }
-std::string describe(Function /*printed as the op*/) { return ""; }
+std::string describe(Function function) { return to_string(function); }
 std::string describe(const Position& position) { return text("{}", position.value); }
 std::string describe(const Shape& dims) { return text("{}", dims); }
 std::string describe(const Axes& axes) { return text("{}", axes); }

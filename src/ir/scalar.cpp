@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "ir/half.hpp"
+#include "ir/narrow.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron {
@@ -33,6 +34,8 @@ int64_t truncate(double value, DType dtype) {
   if (value >= 0x1p63) return INT64_MAX;
   return value <= -0x1p63 ? INT64_MIN : static_cast<int64_t>(value);
 }
+
+bool is_real(DType dtype) { return (floats | narrow_floats).contains(dtype); }
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
@@ -68,6 +71,11 @@ double compute_real(Function function, double a, double b) {
     case Function::Gelu: return a / 2 * (1 + std::erf(a / std::numbers::sqrt2));
     case Function::GeluTanh:
       return a / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (a + 0.044715 * a * a * a)));
+    case Function::Erfc: return std::erfc(a);
+    case Function::Lgamma: return std::lgamma(a);
+    case Function::Log2: return std::log2(a);
+    case Function::Log10: return std::log10(a);
+    case Function::Trunc: return std::trunc(a);
     case Function::Add: return a + b;
     case Function::Subtract: return a - b;
     case Function::Multiply: return a * b;
@@ -78,6 +86,7 @@ double compute_real(Function function, double a, double b) {
       return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
     }
     case Function::Power: return std::pow(a, b);
+    case Function::Atan2: return std::atan2(a, b);
     case Function::Minimum: return std::isnan(a) || a < b ? a : b;
     case Function::Maximum: return std::isnan(a) || a > b ? a : b;
     case Function::Equal: return a == b ? 1 : 0;
@@ -142,7 +151,11 @@ uint64_t compute_integer(Function function, DType dtype, uint64_t a, uint64_t b)
 
 Scalar Scalar::from_real(DType dtype, double value) {
   if (dtype == DType::Bool) return from_integer(dtype, value != 0 ? 1 : 0);
-  if (is_integer(dtype)) return from_integer(dtype, truncate(value, dtype));
+  if (!is_real(dtype)) {
+    const Scalar wrapped = from_integer(dtype, truncate(value, dtype));
+    return is_narrow(dtype) && wrapped.real() != std::trunc(value) ? from_integer(dtype, 0) : wrapped;
+  }
+  if (is_narrow(dtype)) return from_code(dtype, narrow_float(dtype).encode(value));
   Scalar scalar;
   scalar.dtype_ = dtype;
   const auto single = static_cast<float>(value);
@@ -156,7 +169,8 @@ Scalar Scalar::from_real(DType dtype, double value) {
 }
 
 Scalar Scalar::from_integer(DType dtype, int64_t value) {
-  if (dtype == DType::Float64) return from_real(dtype, static_cast<double>(value));
+  if (dtype == DType::Float64 || narrow_floats.contains(dtype))
+    return from_real(dtype, static_cast<double>(value));
   if (is_float(dtype)) return from_real(dtype, static_cast<float>(value));
   Scalar scalar;
   scalar.dtype_ = dtype;
@@ -164,7 +178,7 @@ Scalar Scalar::from_integer(DType dtype, int64_t value) {
   const uint64_t raised = static_cast<uint64_t>(value) << unused;
   if (dtype == DType::Bool) {
     scalar.integer_ = value != 0 ? 1 : 0;
-  } else if (signed_integers.contains(dtype)) {
+  } else if (signed_integers.contains(dtype) || dtype == DType::Int4 || dtype == DType::Int2) {
     scalar.integer_ = static_cast<int64_t>(raised) >> unused;
   } else {
     scalar.integer_ = static_cast<int64_t>(raised >> unused);
@@ -172,7 +186,16 @@ Scalar Scalar::from_integer(DType dtype, int64_t value) {
   return scalar;
 }
 
+Scalar Scalar::from_code(DType dtype, int code) {
+  Scalar scalar;
+  scalar.dtype_ = dtype;
+  scalar.integer_ = code & ((1 << bit_width(dtype)) - 1);
+  scalar.real_ = narrow_float(dtype).decode(static_cast<int>(scalar.integer_));
+  return scalar;
+}
+
 Scalar Scalar::load(DType dtype, const std::byte* address) {
+  if (narrow_floats.contains(dtype)) return from_code(dtype, read<uint8_t>(address));
   switch (dtype) {
     case DType::Float16: return from_real(dtype, from_float16(read<uint16_t>(address)));
     case DType::BFloat16: return from_real(dtype, from_bfloat16(read<uint16_t>(address)));
@@ -187,12 +210,14 @@ Scalar Scalar::load(DType dtype, const std::byte* address) {
 }
 
 double Scalar::real() const {
-  if (is_float(dtype_)) return real_;
+  if (is_real(dtype_)) return real_;
   if (dtype_ == DType::UInt64) return static_cast<double>(static_cast<uint64_t>(integer_));
   return static_cast<double>(integer_);
 }
 
 void Scalar::store(std::byte* address) const {
+  if (is_narrow(dtype_))
+    return write(address, static_cast<uint8_t>(integer_ & ((1 << bit_width(dtype_)) - 1)));
   switch (dtype_) {
     case DType::Float16: return write(address, to_float16(static_cast<float>(real_)));
     case DType::BFloat16: return write(address, to_bfloat16(static_cast<float>(real_)));
@@ -203,8 +228,9 @@ void Scalar::store(std::byte* address) const {
 }
 
 Scalar Scalar::cast(DType dtype) const {
-  if (is_float(dtype_)) return from_real(dtype, real_);
-  if (dtype_ == DType::UInt64 && is_float(dtype)) {
+  if (dtype == dtype_) return *this;
+  if (is_real(dtype_)) return from_real(dtype, real_);
+  if (dtype_ == DType::UInt64 && is_real(dtype)) {
     return from_real(dtype,
                      dtype == DType::Float64 ? real() : static_cast<float>(static_cast<uint64_t>(integer_)));
   }
@@ -214,7 +240,7 @@ Scalar Scalar::cast(DType dtype) const {
 std::string to_string(const Scalar& scalar) {
   if (scalar.dtype() == DType::Bool) return scalar.integer() != 0 ? "true" : "false";
   if (scalar.dtype() == DType::UInt64) return text("{}", static_cast<uint64_t>(scalar.integer()));
-  return is_float(scalar.dtype()) ? text("{:g}", scalar.real()) : text("{}", scalar.integer());
+  return is_real(scalar.dtype()) ? text("{:g}", scalar.real()) : text("{}", scalar.integer());
 }
 
 Scalar compute(Function function, Scalar a, Scalar b) {

@@ -30,6 +30,8 @@ class Scalar {
   Scalar cast(DType dtype) const;
 
  private:
+  static Scalar from_code(DType dtype, int code);
+
   DType dtype_ = DType::Bool;
   double real_ = 0;
   int64_t integer_ = 0;

@@ -41,6 +41,8 @@ class Tensor {
   }
 
   Tensor reshaped(Extents shape) const { return {dtype_, std::move(shape), bytes_}; }
+  // The same bytes, as another dtype of the same width.
+  Tensor retyped(DType dtype) const { return {dtype, shape_, bytes_}; }
   // An aligned copy that owns its bytes.
   Tensor copy() const;
 

@@ -71,6 +71,21 @@ bool is_well_typed_attention(const Node& node) {
          (in.size() == 3 || in[3]->type == Type{DType::Float32, {q[0], q[1], q[2], keys}});
 }
 
+bool is_well_typed_ordered(const Node& node) {
+  const std::vector<Value>& in = node.inputs;
+  const DType dtype = in[0].dtype();
+  if (in[0].rank() != (node.op == Op::Scan ? 3 : 2)) return false;
+  if (node.op == Op::Sort) {
+    return (dtype == DType::Int32 || dtype == DType::Int64) && node.type.dtype == DType::Int64 &&
+           node.type.shape.size() == 2 && node.type.shape[0] == in[0].size(0);
+  }
+  if (std::holds_alternative<Function>(node.attributes) && (!numbers.contains(dtype) || is_half(dtype)))
+    return false;
+  return in[0]->type == node.type &&
+         (node.op == Op::Scan || (in[1]->type == Type{DType::Int64, {in[2].size(0)}} &&
+                                  in[2]->type == Type{dtype, {in[1].size(0), in[0].size(1)}}));
+}
+
 bool is_well_typed(const Node& node) {
   const std::vector<Value>& in = node.inputs;
   const Shape& shape = node.type.shape;
@@ -85,8 +100,12 @@ bool is_well_typed(const Node& node) {
     return node.op == Op::Input ||
            (node.type.dtype == DType::Int64 && node.get<Position>().value < std::ssize(shape));
   }
+  if (node.op == Op::Sequence) return node.type == Type{DType::Opaque, {}};
   if (in.empty() || std::ranges::count(shape, Dim(0)) > 0) return false;
   if (is_pointwise(node.op)) return is_well_typed_pointwise(node);
+  if (node.op == Op::Bitcast)
+    return in[0].shape() == shape && bit_width(in[0].dtype()) == bit_width(node.type.dtype);
+  if (is_ordered(node.op)) return is_well_typed_ordered(node);
   if (in[0].dtype() != node.type.dtype) return false;
   switch (node.op) {
     case Op::Reshape: return is_zero(in[0].count() - product(shape)) != false;

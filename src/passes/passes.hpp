@@ -9,6 +9,9 @@
 
 namespace castiron {
 
+// Replaces each narrow dtype by uint8 codes, in inputs and outputs too, and spells out the casts.
+GraphPtr lower_narrow_types(const Graph& graph);
+
 // GELU and SiLU, from their spelled-out forms.
 GraphPtr recognise_activations(const Graph& graph);
 

@@ -6,9 +6,12 @@ namespace castiron {
 
 GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evaluator,
                   const PassOptions& options) {
+  // No other pass, and no kernel, knows the narrow types.
+  GraphPtr graph = lower_narrow_types(imported);
+
   // Composites are matched first, while the graph still looks as the exporter wrote it. Attention needs
   // Softmax.
-  GraphPtr graph = recognise_activations(imported);
+  graph = recognise_activations(*graph);
   graph = recognise_norms(*graph);
   graph = recognise_attention(*graph);
 

@@ -30,7 +30,8 @@ Value copy_as(Rewriter& rewriter, Value old, DType from, DType to) {
 bool keeps_range(Value value) {
   if (value.is(Op::Reduce)) return value->get<Reduction>().function >= Function::Minimum;
   if (value.is(Op::Pool)) return value->get<Window>().function == Function::Maximum;
-  return !value.is(Op::Cast) && !value.is(Function::Exp) && !value.is(Function::Power);
+  return !value.is(Op::Cast) && !is_ordered(value->op) && !value.is(Function::Exp) &&
+         !value.is(Function::Power);
 }
 
 // A value that is rounded to whole numbers, as a product of quantized ones is, needs its units.

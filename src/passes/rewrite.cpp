@@ -5,10 +5,11 @@
 
 namespace castiron {
 
-Rewriter::Rewriter(const Graph& old)
-    : old_(old), uses_(old), fresh_(old.sibling()), mapped_(old.nodes().size()) {
+Rewriter::Rewriter(const Graph& old, DType (*port_dtype)(DType))
+    : old_(old), port_dtype_(port_dtype), uses_(old), fresh_(old.sibling()), mapped_(old.nodes().size()) {
   for (const NamedValue& input : old.inputs())
-    mapped_[input.value->id] = fresh_->add_input(input.name, input.value->type);
+    mapped_[input.value->id] =
+        fresh_->add_input(input.name, {port_dtype(input.value.dtype()), input.value.shape()});
 }
 
 GraphPtr Rewriter::run(const Rule& rule) {
@@ -20,7 +21,7 @@ GraphPtr Rewriter::run(const Rule& rule) {
     mapped_[node.id] = replacement ? replacement : copy(old, inputs_of(old));
   }
   for (const NamedValue& output : old_.outputs()) {
-    fresh_->add_output(output.name, cast((*this)[output.value], output.value.dtype()));
+    fresh_->add_output(output.name, cast((*this)[output.value], port_dtype_(output.value.dtype())));
   }
   return std::move(fresh_);
 }
@@ -40,7 +41,8 @@ Value Rewriter::copy(Value old, std::vector<Value> inputs) {
   if (old.is(Op::Reshape)) return reshape(inputs[0], old.shape());
   if (old.is(Op::Transpose)) return transpose(inputs[0], old->get<Axes>());
   if (old.is(Op::Broadcast)) return broadcast_to(inputs[0], old.shape());
-  const DType dtype = inputs.empty() ? old.dtype() : inputs[0].dtype();
+  const DType dtype =
+      inputs.empty() || old.is(Op::Bitcast) || old.is(Op::Sort) ? old.dtype() : inputs[0].dtype();
   return fresh_->add(old->op, std::move(inputs), old->attributes, {dtype, old.shape()});
 }
 

@@ -14,7 +14,9 @@ class Rewriter {
   // Gives the replacement for an old value, or no value to have it copied.
   using Rule = std::function<Value(Value old)>;
 
-  explicit Rewriter(const Graph& old);
+  // `port_dtype` gives the new dtype of each input and output.
+  explicit Rewriter(
+      const Graph& old, DType (*port_dtype)(DType) = [](DType dtype) { return dtype; });
 
   GraphPtr run(const Rule& rule);
 
@@ -30,6 +32,7 @@ class Rewriter {
 
  private:
   const Graph& old_;
+  DType (*port_dtype_)(DType);
   Uses uses_;
   GraphPtr fresh_;
   std::vector<Value> mapped_;

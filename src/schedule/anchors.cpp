@@ -122,6 +122,8 @@ Epilogue grow_epilogue(Value anchor, const Uses& uses, std::vector<bool>& claime
   for (Dim& position : start) position = extent_of(position) == 1 ? Dim(0) : position;
   epilogue.indices[anchor->id] = std::move(start);
 
+  if (is_ordered(anchor->op)) return epilogue;
+
   std::map<int, Value> waiting;
   for (Value last = anchor; !uses.is_output(last) && epilogue.indices.size() < node_limit;) {
     for (const Value user : uses.of(last)) waiting[user->id] = user;
@@ -152,8 +154,8 @@ std::vector<View> operand_views(Value anchor, const Target& target, Storage& sto
       views.push_back(views.size() < 3 ? view_of(operand, storage, has_aligned_rows)
                                        : view_of(operand, storage, anything));
     } else {
-      views.push_back(views.empty() ? view_of(operand, storage, is_dense)
-                                    : view_of(operand, storage, anything));
+      views.push_back(views.empty() || is_ordered(anchor->op) ? view_of(operand, storage, is_dense)
+                                                              : view_of(operand, storage, anything));
     }
   }
   return views;

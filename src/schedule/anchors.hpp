@@ -10,7 +10,7 @@
 
 namespace castiron {
 
-constexpr bool is_anchor(Op op) { return op >= Op::MatMul; }
+constexpr bool is_anchor(Op op) { return op >= Op::Scan; }
 
 // An anchor and the nodes after it, of which only `end` is needed elsewhere.
 struct Epilogue {

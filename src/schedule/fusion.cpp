@@ -136,7 +136,7 @@ class Fuser {
   bool is_worth_fusing(Value value, const std::vector<Demand>& demands, bool is_exclusive) const {
     constexpr size_t instruction_limit = 800;
     if (value.is(Op::Input) || value.is(Op::Constant)) return false;
-    if (is_view(value->op) || value->inputs.empty()) return true;
+    if (is_view(value->op) || value.is(Op::Bitcast) || value->inputs.empty()) return true;
     if (loop_.code.size() > instruction_limit) return false;
     const bool is_widening =
         value.is(Op::Cast) && bit_width(value.dtype()) >= bit_width(value.input(0).dtype());
@@ -221,6 +221,12 @@ class Fuser {
         return add({Kind::Select, widened(value.dtype()), {operand(0), operand(1), operand(2)}});
       case Op::Unary:
       case Op::Binary: return compute_function(value, wanted);
+      case Op::Bitcast:
+        return add({.kind = Kind::Load,
+                    .dtype = value.dtype(),
+                    .guard = wanted.guard,
+                    .buffer = storage_.buffer_of(value.input(0)),
+                    .index = flatten(wanted.index, value.shape())});
       case Op::Pad: return compute_pad(value, wanted);
       case Op::Concat: return compute_concat(value, wanted);
       case Op::Gather: return compute_gather(value, wanted);

@@ -31,13 +31,15 @@ struct View {
   Shape strides;
 };
 
-// Either a loop alone, or an anchor (MatMul, Conv, Pool or Attention) whose epilogue is the loop:
-//   MatMul     a [batch, m, k] with unit stride along k, by b [batch, k, n]: a weight, or with one unit
-//   stride Conv, Pool x dense; the filters are a weight Attention  q, k and v with aligned, unit-stride rows;
-//   the epilogue only moves, as `result` describes
+// Either a loop alone, or an anchor whose epilogue is the loop. An anchor's operands are:
+// - MatMul: a [batch, m, k] with unit stride along k, and b [batch, k, n], a weight or with one unit stride.
+// - Conv, Pool: x, dense; the filters are a weight.
+// - Attention: q, k and v with aligned, unit-stride rows. The epilogue only moves, as `result` describes.
+// - Scan, Sort, Scatter: dense, as is the result. There is no epilogue.
 struct Kernel {
   std::optional<Op> anchor;
-  DType dtype = DType::Float32;  // of the anchor
+  DType dtype = DType::Float32;          // of the anchor
+  DType operand_dtype = DType::Float32;  // of its first operand
   Attributes attributes;
   std::vector<View> operands;
   View result;  // its strides are set for Attention alone

@@ -17,6 +17,7 @@ void attach_anchor(Kernel& kernel, Anchored& anchored) {
   const Value anchor = anchored.epilogue.anchor;
   kernel.anchor = anchor->op;
   kernel.dtype = anchor.dtype();
+  kernel.operand_dtype = anchor.input(0).dtype();
   kernel.attributes = anchor->attributes;
   kernel.operands = std::move(anchored.operands);
   kernel.result = {kernel.loop.buffer, 0, anchor.shape(), {}};

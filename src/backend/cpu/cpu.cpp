@@ -16,6 +16,7 @@ namespace {
 
 std::unique_ptr<Step> make_step(const Kernel& kernel, const Program& program, Weights& weights) {
   if (!kernel.anchor) return make_loop_step(kernel);
+  if (is_ordered(*kernel.anchor)) return make_ordered_step(kernel);
   if (kernel.anchor == Op::Attention) return make_attention_step(kernel);
   const bool slides = kernel.anchor == Op::Pool || is_depthwise(kernel);
   return slides ? make_sliding_step(kernel, program, weights) : make_product_step(kernel, program, weights);

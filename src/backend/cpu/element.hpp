@@ -102,6 +102,11 @@ T apply_real(T a, T b) {
     case Silu: return a / (1 + std::exp(-a));
     case Gelu: return a / 2 * std::erfc(-a / std::numbers::sqrt2_v<T>);
     case GeluTanh: return a / (1 + std::exp(-twice_slope * (a + T(0.044715) * a * a * a)));
+    case Erfc: return std::erfc(a);
+    case Lgamma: return std::lgamma(a);
+    case Log2: return std::log2(a);
+    case Log10: return std::log10(a);
+    case Trunc: return std::trunc(a);
     case Add: return a + b;
     case Subtract: return a - b;
     case Multiply: return a * b;
@@ -112,6 +117,7 @@ T apply_real(T a, T b) {
       return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
     }
     case Power: return std::pow(a, b);
+    case Atan2: return std::atan2(a, b);
     case Minimum: return a < b || std::isnan(a) ? a : b;
     default: return a > b || std::isnan(a) ? a : b;
   }

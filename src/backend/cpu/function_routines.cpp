@@ -27,7 +27,7 @@ constexpr bool can_occur(Function function) {
   const bool is_bitwise = function == Not || (function >= And && function <= ShiftRight);
   if (std::is_same_v<T, Bool>) return function == Not || function >= Minimum;
   if (std::is_floating_point_v<T>) return !is_bitwise && function != FloorDivide;
-  return std::is_integral_v<T> && (function <= Not || function >= Add);
+  return std::is_integral_v<T> && (function <= Not || (function >= Add && function != Atan2));
 }
 
 template <class T, int... Codes>

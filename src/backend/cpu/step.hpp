@@ -68,6 +68,8 @@ std::unique_ptr<Step> make_product_step(const Kernel& kernel, const Program& pro
 // Pool, or depthwise Conv.
 std::unique_ptr<Step> make_sliding_step(const Kernel& kernel, const Program& program, Weights& weights);
 std::unique_ptr<Step> make_attention_step(const Kernel& kernel);
+// Scan, Sort or Scatter.
+std::unique_ptr<Step> make_ordered_step(const Kernel& kernel);
 
 // A View with its sizes bound.
 struct BoundView {

@@ -24,6 +24,9 @@ constexpr int CU_STREAM_CAPTURE_MODE_RELAXED = 2;
 constexpr int CU_STREAM_NON_BLOCKING = 1;
 constexpr int CU_EVENT_DISABLE_TIMING = 2;
 constexpr int CU_MEMHOSTALLOC_DEVICEMAP = 2;
+constexpr int CU_MEM_ALLOCATION_TYPE_PINNED = 1;
+constexpr int CU_MEM_LOCATION_TYPE_DEVICE = 1;
+constexpr int CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4;
 constexpr int CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1;
 constexpr int CU_TENSOR_MAP_SWIZZLE_128B = 3;
 constexpr int CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2;
@@ -139,6 +142,15 @@ struct MatmulChoice {
   int status;
   float waves;
   int reserved[4];
+};
+
+// CUmemPoolProps
+struct PoolProperties {
+  int allocation_type;
+  int handle_types;
+  int location_type;
+  int ordinal;
+  uint64_t reserved[9];
 };
 
 }  // namespace castiron::cuda

@@ -94,8 +94,15 @@ std::string CodeWriter::named(const std::string& type, const std::string& expres
 }
 
 std::string CodeWriter::buffer(int id, DType dtype) {
-  const int position = position_in(layout_.buffers, id);
-  if (position == std::ssize(buffer_types_)) buffer_types_.push_back(dtype);
+  // After a Bitcast, one buffer may be read as two types.
+  int position = 0;
+  while (position < std::ssize(buffer_types_) &&
+         (layout_.buffers[position] != id || buffer_types_[position] != dtype))
+    ++position;
+  if (position == std::ssize(buffer_types_)) {
+    layout_.buffers.push_back(id);
+    buffer_types_.push_back(dtype);
+  }
   return text("args.b{}", position);
 }
 

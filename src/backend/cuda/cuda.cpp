@@ -43,11 +43,17 @@ class CudaBackend : public Backend {
     return std::make_unique<cuda::CudaExecutable>(schedule(graph, *this), shared_);
   }
 
-  Tensor download(const Array& array, uintptr_t stream) override {
-    if (array.device == Array::host) return Backend::download(array, stream);
-    Tensor tensor(array.dtype, array.shape);
-    cuda_download(array.device, array.data, tensor.mutable_data(), tensor.byte_size(), stream);
-    return tensor;
+  std::shared_ptr<std::byte> allocate(int64_t size, uintptr_t stream) const override {
+    return shared_.pool.allocate(shared_.usable_device(), size, reinterpret_cast<cuda::Handle>(stream));
+  }
+
+  void copy(const Array& from, const Array& to, uintptr_t stream) const override {
+    if (from.byte_size() == 0 || (from.device == Array::host && to.device == Array::host))
+      return Backend::copy(from, to, stream);
+    const cuda::Current current(shared_.usable_device());
+    const auto handle = reinterpret_cast<cuda::Handle>(stream);
+    cuda::driver().copy(cuda::address_of(to.data), cuda::address_of(from.data), from.byte_size(), handle);
+    if (to.device == Array::host) cuda::driver().synchronize_stream(handle);
   }
 
  private:

@@ -15,6 +15,12 @@ Shared::Shared(CudaOptions given)
       cache(options.cache_dir),
       kernels(device, architecture, cache) {}
 
+const Device& Shared::usable_device() const {
+  if (device == nullptr)
+    fail(Fault::Device, "this engine was compiled for sm_{} with no GPU, so it cannot run", architecture);
+  return *device;
+}
+
 CudaExecutable::CudaExecutable(Program scheduled, Shared& resources)
     : program(std::move(scheduled)),
       shared(resources),
@@ -26,6 +32,7 @@ CudaExecutable::CudaExecutable(Program scheduled, Shared& resources)
   for (const Kernel& kernel : program.kernels) {
     const int position = static_cast<int>(steps.size());
     steps.push_back(!kernel.anchor                   ? make_loop_step(kernel.loop, position, setting)
+                    : is_ordered(*kernel.anchor)     ? make_ordered_step(kernel, setting)
                     : kernel.anchor == Op::Attention ? make_attention_step(kernel, setting)
                     : is_depthwise(kernel)           ? make_depthwise_step(kernel, position, setting)
                                                      : make_product_step(kernel, position, setting));
@@ -43,7 +50,8 @@ CudaExecutable::CudaExecutable(Program scheduled, Shared& resources)
 // Gives a product's or a convolution's weights a buffer of their own, with the depth last: the one layout
 // that our kernel, cuBLASLt and cuDNN all want. Depthwise filters have their channels last.
 void CudaExecutable::lay_out_weights(Kernel& kernel) {
-  if (!kernel.anchor || kernel.anchor == Op::Attention || !is_static_constant(kernel.operands[1], program))
+  if ((kernel.anchor != Op::MatMul && kernel.anchor != Op::Conv) ||
+      !is_static_constant(kernel.operands[1], program))
     return;
   View& view = kernel.operands[1];
   const Axes order = is_depthwise(kernel)        ? Axes{1, 2, 0, 3}
@@ -73,9 +81,7 @@ Owned CudaExecutable::upload(const Tensor& tensor, int64_t padded_bytes) const {
 }
 
 std::unique_ptr<Runner> CudaExecutable::make_runner() const {
-  if (shared.device == nullptr)
-    fail(Fault::Device, "this engine was compiled for sm_{} with no GPU, so it cannot run",
-         shared.architecture);
+  shared.usable_device();
   return cuda::make_runner(*this);
 }
 

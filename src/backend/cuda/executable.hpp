@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "backend/cuda/memory_pool.hpp"
 #include "backend/cuda/step.hpp"
 #include "backend/weight_cache.hpp"
 
@@ -11,6 +12,8 @@ namespace castiron::cuda {
 // What the variants of an engine share.
 struct Shared {
   explicit Shared(CudaOptions given);
+  // Raises DeviceError if there is none.
+  const Device& usable_device() const;
 
   CudaOptions options;
   const Device* device;  // null if kernels are only compiled
@@ -18,6 +21,7 @@ struct Shared {
   DiskCache cache;
   KernelStore kernels;
   WeightCache<void> weights;
+  MemoryPool pool;
 };
 
 class CudaExecutable : public Executable {

@@ -61,6 +61,11 @@ struct Driver : Library {
   Entry<> synchronize_context{this, "cuCtxSynchronize"};
   Entry<Address*, size_t> allocate{this, "cuMemAlloc_v2"};
   Entry<Address> free{this, "cuMemFree_v2"};
+  Entry<Handle*, const PoolProperties*> create_pool{this, "cuMemPoolCreate"};
+  Entry<Handle> destroy_pool{this, "cuMemPoolDestroy"};
+  Entry<Handle, int, const void*> set_pool_attribute{this, "cuMemPoolSetAttribute"};
+  Entry<Address*, size_t, Handle, Handle> allocate_from_pool{this, "cuMemAllocFromPoolAsync"};
+  Entry<Address, Handle> free_to_pool{this, "cuMemFreeAsync"};
   Entry<void**, size_t, unsigned> allocate_host{this, "cuMemHostAlloc"};
   Entry<void*> free_host{this, "cuMemFreeHost"};
   Entry<Address, Address, size_t, Handle> copy{this, "cuMemcpyAsync"};

@@ -79,6 +79,8 @@ class Step {
 std::unique_ptr<Step> make_loop_step(const Loop& loop, int position, const Setting& setting);
 std::unique_ptr<Step> make_product_step(const Kernel& kernel, int position, const Setting& setting);
 std::unique_ptr<Step> make_depthwise_step(const Kernel& kernel, int position, const Setting& setting);
+// Scan, Sort or Scatter.
+std::unique_ptr<Step> make_ordered_step(const Kernel& kernel, const Setting& setting);
 std::unique_ptr<Step> make_attention_step(const Kernel& kernel, const Setting& setting);
 
 // One of our own kernels, with its launch sizes.

@@ -164,7 +164,12 @@ class Element {
 
 Tensor evaluate_node(const Node& node, const std::vector<Tensor>& operands, const Binding& binding) {
   if (node.op == Op::Constant) return node.get<Tensor>();
+  if (node.op == Op::Bitcast) return operands[0].retyped(node.type.dtype);
   Tensor result(node.type.dtype, evaluate(node.type.shape, binding));
+  if (is_ordered(node.op)) {
+    evaluate_ordered(node, operands, result);
+    return result;
+  }
   const Element element(node, operands, binding);
   Extents position(result.shape().size(), 0);
   for (int64_t offset = 0; offset < result.count(); ++offset, advance(position, result.shape())) {

@@ -33,11 +33,17 @@ void add_indexing(Ops& ops);
 void add_reductions(Ops& ops);
 void add_norms(Ops& ops);
 void add_layers(Ops& ops);
+void add_casts(Ops& ops);
+void add_control(Ops& ops);
+void add_sequences(Ops& ops);
+void add_selection(Ops& ops);
+void add_random(Ops& ops);
 
 inline void add_converters(Registry& registry) {
   Ops ops(registry);
-  for (const auto add : {add_elementwise, add_activations, add_sources, add_movement, add_indexing,
-                         add_reductions, add_norms, add_layers}) {
+  for (const auto add :
+       {add_elementwise, add_activations, add_sources, add_movement, add_indexing, add_reductions, add_norms,
+        add_layers, add_casts, add_control, add_sequences, add_selection, add_random}) {
     add(ops);
   }
 }

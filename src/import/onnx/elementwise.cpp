@@ -2,7 +2,6 @@
 
 #include "builder/pointwise.hpp"
 #include "import/onnx/converters.hpp"
-#include "import/onnx/element_type.hpp"
 
 namespace castiron::onnx {
 namespace {
@@ -104,11 +103,6 @@ void add_elementwise(Ops& ops) {
   ops.add("Clip", numbers, {"min", "max"}, clip);
   ops.add("Where", bools, {},
           [](const Call& call) { return select(call.input(0), call.input(1), call.input(2)); });
-  // saturate and round_mode bear on 8-bit floats alone.
-  ops.add("Cast", all_dtypes, {"to", "saturate", "round_mode"},
-          [](const Call& call) { return cast(call.input(0), element_type(call.attribute<int64_t>("to"))); });
-  ops.add("CastLike", all_dtypes, {"saturate", "round_mode"},
-          [](const Call& call) { return cast(call.input(0), call.input(1).dtype()); });
 }
 
 }  // namespace castiron::onnx

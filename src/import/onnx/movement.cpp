@@ -156,23 +156,23 @@ Value space_to_depth(const Call& call) {
 }  // namespace
 
 void add_movement(Ops& ops) {
-  ops.add("Identity", all_dtypes, {}, [](const Call& call) { return call.input(0); });
-  ops.add("Reshape", all_dtypes, {"allowzero"}, reshape_op);
-  ops.add("Flatten", all_dtypes, {"axis"}, flatten_op);
-  ops.add("Squeeze", all_dtypes, {"axes"}, squeeze_op);
-  ops.add("Unsqueeze", all_dtypes, {"axes"}, unsqueeze_op);
-  ops.add("Transpose", all_dtypes, {"perm"}, transpose_op);
-  ops.add("Expand", all_dtypes, {}, expand);
-  ops.add("Tile", all_dtypes, {},
+  ops.add("Identity", any_value, {}, [](const Call& call) { return call.input(0); });
+  ops.add("Reshape", any_tensor, {"allowzero"}, reshape_op);
+  ops.add("Flatten", any_tensor, {"axis"}, flatten_op);
+  ops.add("Squeeze", any_tensor, {"axes"}, squeeze_op);
+  ops.add("Unsqueeze", any_tensor, {"axes"}, unsqueeze_op);
+  ops.add("Transpose", any_tensor, {"perm"}, transpose_op);
+  ops.add("Expand", any_tensor, {}, expand);
+  ops.add("Tile", any_tensor, {},
           [](const Call& call) { return tile(call.input(0), symbolic_contents(call.input(1))); });
-  ops.add("Slice", all_dtypes, {"starts", "ends", "axes"}, slice_op);
-  ops.add("Split", all_dtypes, {"axis", "split", "num_outputs"}, split_op);
-  ops.add("Concat", all_dtypes, {"axis"}, [](const Call& call) {
+  ops.add("Slice", any_tensor, {"starts", "ends", "axes"}, slice_op);
+  ops.add("Split", any_tensor, {"axis", "split", "num_outputs"}, split_op);
+  ops.add("Concat", any_tensor, {"axis"}, [](const Call& call) {
     return concat(call.inputs(), normalise_axis(call.attribute<int64_t>("axis"), call.input(0).rank()));
   });
-  ops.add("Pad", all_dtypes, {"mode", "pads", "value"}, pad_op);
-  ops.add("DepthToSpace", all_dtypes, {"blocksize", "mode"}, depth_to_space);
-  ops.add("SpaceToDepth", all_dtypes, {"blocksize"}, space_to_depth);
+  ops.add("Pad", any_tensor, {"mode", "pads", "value"}, pad_op);
+  ops.add("DepthToSpace", any_tensor, {"blocksize", "mode"}, depth_to_space);
+  ops.add("SpaceToDepth", any_tensor, {"blocksize"}, space_to_depth);
 }
 
 }  // namespace castiron::onnx

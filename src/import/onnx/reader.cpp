@@ -7,6 +7,7 @@
 #include "import/onnx/functions.hpp"
 #include "import/onnx/tensor_reader.hpp"
 #include "import/onnx/wire.hpp"
+#include "support/error.hpp"
 
 namespace castiron::onnx {
 namespace {
@@ -50,24 +51,32 @@ void read_tensor_type(Message message, SourcePort& port) {
   }
 }
 
+void read_type(Message message, SourcePort& port) {
+  while (const uint32_t kind = message.next()) {
+    const bool wraps = (kind == 4 || (kind == 9 && !port.is_optional)) && !port.is_sequence;
+    if (kind == 1) {
+      read_tensor_type(Message(message.bytes()), port);
+    } else if (kind == 6) {
+      message.skip();
+    } else if (wraps) {
+      (kind == 4 ? port.is_sequence : port.is_optional) = true;
+      for (Message wrapper(message.bytes()); wrapper.next() != 0;) read_type(Message(wrapper.bytes()), port);
+    } else {
+      fail(Fault::Unsupported,
+           "{} is a map, a sparse tensor or a nested sequence; tensors, sequences of them and optionals are "
+           "supported",
+           quote(port.name));
+    }
+  }
+}
+
 SourcePort read_port(Message message) {
   SourcePort port;
   while (const uint32_t field = message.next()) {
     if (field == 1) {
       port.name = message.string();
     } else if (field == 2) {
-      Message type(message.bytes());
-      while (const uint32_t kind = type.next()) {
-        if (kind == 1) {
-          read_tensor_type(Message(type.bytes()), port);
-        } else if (kind == 6) {
-          type.skip();
-        } else {
-          fail(Fault::Unsupported,
-               "{} is a sequence, map, optional or sparse value; only tensors are supported",
-               quote(port.name));
-        }
-      }
+      read_type(Message(message.bytes()), port);
     } else {
       message.skip();
     }
@@ -166,7 +175,7 @@ class ModelReader {
         case 5: graph.weights.insert(tensors_.read(message.bytes())); break;
         case 11: graph.inputs.push_back(read_port(Message(message.bytes()))); break;
         case 12: graph.outputs.push_back(read_port(Message(message.bytes()))); break;
-        case 15: fail(Fault::Unsupported, "sparse initializers are not supported");
+        case 15: graph.weights.insert(tensors_.read_sparse(message.bytes())); break;
         default: message.skip();
       }
     }
@@ -209,6 +218,7 @@ class ModelReader {
     std::optional<SourceAttribute> single;
     std::vector<double> reals;
     Extents integers;
+    std::vector<std::string> strings;
     while (const uint32_t field = message.next()) {
       switch (field) {
         case 1: name = message.string(); break;
@@ -221,6 +231,8 @@ class ModelReader {
           break;
         case 7: message.append_singles(reals); break;
         case 8: message.append_integers(integers); break;
+        case 9: strings.push_back(message.string()); break;
+        case 22: single = tensors_.read_sparse(message.bytes()).second; break;
         case 20: type = message.integer(); break;
         case 21: single = Reference{message.string()}; break;
         default: message.skip();
@@ -234,6 +246,7 @@ class ModelReader {
       case 3: return {name, std::string()};
       case 6: return {name, std::move(reals)};
       case 7: return {name, std::move(integers)};
+      case 8: return {name, std::move(strings)};
       default: return {name, Unreadable{text("has the unsupported attribute type {}", type)}};
     }
   }

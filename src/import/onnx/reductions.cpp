@@ -43,10 +43,9 @@ Axes softmax_axes(const Call& call) {
   return {normalise_axis(call.integer("axis", -1), rank)};
 }
 
-Value cumsum(const Call& call) {
+Value cumulative_op(const Call& call, Function function) {
   const int axis = normalise_axis(only(integer_contents(call.input(1)), "axis"), call.input(0).rank());
-  const auto in_order = [&](Value x) { return call.flag("reverse") ? slice(x, axis, -1, INT64_MIN, -1) : x; };
-  return in_order(cumulative_sum(in_order(call.input(0)), axis, call.flag("exclusive")));
+  return cumulative(function, call.input(0), axis, call.flag("exclusive"), call.flag("reverse"));
 }
 
 Axes spatial_axes(Value x) { return axis_range(2, x.rank()); }
@@ -74,7 +73,10 @@ void add_reductions(Ops& ops) {
           [](const Call& call) { return arg_op(call, Function::Minimum); });
   ops.add("ArgMax", numbers, {"axis", "keepdims", "select_last_index"},
           [](const Call& call) { return arg_op(call, Function::Maximum); });
-  ops.add("CumSum", numbers, {"exclusive", "reverse"}, cumsum);
+  ops.add("CumSum", numbers, {"exclusive", "reverse"},
+          [](const Call& call) { return cumulative_op(call, Function::Add); });
+  ops.add("CumProd", numbers, {"exclusive", "reverse"},
+          [](const Call& call) { return cumulative_op(call, Function::Multiply); });
   ops.add("Softmax", floats, {"axis"},
           [](const Call& call) { return softmax(call.input(0), softmax_axes(call)); });
   ops.add("LogSoftmax", floats, {"axis"},

@@ -22,6 +22,7 @@ Value constant_op(const Call& call) {
     for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, Scalar::from_real(DType::Float32, (*list)[i]));
     return constant(graph, tensor);
   }
+  if (const auto dense = call.optional_attribute<Tensor>("sparse_value")) return constant(graph, *dense);
   return constant(graph, call.attribute<Tensor>("value"));
 }
 
@@ -93,26 +94,18 @@ Value triangle(const Call& call) {
                 scalar_like(x, 0));
 }
 
-// The condition is decided when the variant is made, so it may depend on sizes and small inputs only.
-std::vector<Value> branch(const Call& call) {
-  const bool taken = only(integer_contents(call.input(0)), "cond") != 0;
-  return call.inline_graph(
-      *call.attribute<std::shared_ptr<const SourceGraph>>(taken ? "then_branch" : "else_branch"));
-}
-
 }  // namespace
 
 void add_sources(Ops& ops) {
-  ops.add("Constant", all_dtypes, {"value", "value_float", "value_floats", "value_int", "value_ints"},
-          constant_op);
+  ops.add("Constant", all_dtypes,
+          {"value", "sparse_value", "value_float", "value_floats", "value_int", "value_ints"}, constant_op);
   ops.add("ConstantOfShape", integers, {"value"}, constant_of_shape);
-  ops.add("Shape", all_dtypes, {"start", "end"}, shape_of);
-  ops.add("Size", all_dtypes, {},
+  ops.add("Shape", any_tensor, {"start", "end"}, shape_of);
+  ops.add("Size", any_tensor, {},
           [](const Call& call) { return size_scalar(call.graph(), call.input(0).count()); });
   ops.add("Range", numbers, {}, range);
   ops.add("EyeLike", all_dtypes, {"dtype", "k"}, eye_like);
   ops.add("Trilu", all_dtypes, {"upper"}, triangle);
-  ops.add("If", bools, {"then_branch", "else_branch"}, branch);
 }
 
 }  // namespace castiron::onnx

@@ -49,10 +49,35 @@ Fields read_fields(Message message) {
   return fields;
 }
 
-// 16-bit floats are listed as their bit patterns, so copying the low bytes serves them and the integers.
+int64_t packed_size(DType dtype, int64_t count) {
+  return checked_add(checked_multiply(count, bit_width(dtype)), 7) / 8;
+}
+
+// Elements of under a byte lie end to end, from the low bits up.
+Tensor from_bytes(DType dtype, const Extents& shape, const std::shared_ptr<const std::byte>& bytes) {
+  const int bits = bit_width(dtype);
+  if (bits >= 8) return {dtype, shape, bytes};
+  Tensor tensor(dtype, shape);
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    const std::byte* first = bytes.get() + i * bits / 8;
+    const auto shift = static_cast<int>(i * bits % 8);
+    const std::byte rest = shift + bits > 8 ? first[1] << (8 - shift) : std::byte();
+    tensor.mutable_data()[i] = (first[0] >> shift | rest) & static_cast<std::byte>((1 << bits) - 1);
+  }
+  return tensor;
+}
+
+// A list has packed bytes for the 2-bit and 4-bit types, and else an entry for each element.
+// Floats of under 32 bits are listed as their bit patterns, so copying the low bytes serves them and the
+// integers.
 Tensor from_lists(const Fields& fields, DType dtype, int64_t count) {
   const bool is_real = is_float(dtype) && !is_half(dtype);
   const int64_t found = is_real ? std::ssize(fields.reals) : std::ssize(fields.integers);
+  if (bit_width(dtype) <= 4) {
+    const Fields packed{.shape = {packed_size(dtype, count)}, .integers = fields.integers};
+    const auto bytes = std::make_shared<Tensor>(from_lists(packed, DType::UInt8, packed.shape[0]));
+    return from_bytes(dtype, fields.shape, {bytes, bytes->data()});
+  }
   if (found != count)
     fail(Fault::Model, "its shape {} needs {} elements, but it has {}", fields.shape, count, found);
   Tensor tensor(dtype, fields.shape);
@@ -87,19 +112,55 @@ std::pair<std::string, Tensor> TensorReader::read(protozero::data_view message) 
       fail(Fault::Model, "its shape {} has a negative size", fields.shape);
     }
     const int64_t count = checked_product(fields.shape);
-    const int64_t size = checked_multiply(count, byte_width(dtype));
+    const int64_t size = packed_size(dtype, count);
     if (fields.is_external)
-      return {fields.name, Tensor(dtype, fields.shape, map_external(fields.external, size))};
+      return {fields.name, from_bytes(dtype, fields.shape, map_external(fields.external, size))};
     if (!fields.raw) return {fields.name, from_lists(fields, dtype, count)};
     if (std::ssize(*fields.raw) != size) {
       fail(Fault::Model, "{}{} needs {} bytes, but it has {}", dtype, fields.shape, size, fields.raw->size());
     }
-    return {fields.name,
-            Tensor(dtype, fields.shape, {owner_, reinterpret_cast<const std::byte*>(fields.raw->data())})};
+    return {fields.name, from_bytes(dtype, fields.shape,
+                                    {owner_, reinterpret_cast<const std::byte*>(fields.raw->data())})};
   } catch (Error& error) {
     error.add_context(text("tensor {}", quote(fields.name)));
     throw;
   }
+}
+
+std::pair<std::string, Tensor> TensorReader::read_sparse(protozero::data_view bytes) {
+  std::pair<std::string, Tensor> values;
+  Tensor indices;
+  Extents shape;
+  Message message(bytes);
+  while (const uint32_t field = message.next()) {
+    switch (field) {
+      case 1: values = read(message.bytes()); break;
+      case 2: indices = read(message.bytes()).second; break;
+      case 3: message.append_integers(shape); break;
+      default: message.skip();
+    }
+  }
+  const auto& [name, given] = values;
+  // An index is a position in the flattened tensor, or a row of one position for each axis.
+  const Extents extents = indices.shape().size() == 2 ? shape : Extents{checked_product(shape)};
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; }) ||
+      indices.count() != checked_multiply(given.count(), std::ssize(extents))) {
+    fail(Fault::Model, "the sparse tensor {} of shape {} has {} values, but indices of shape {}", quote(name),
+         shape, given.count(), indices.shape());
+  }
+  Tensor dense = Tensor::filled(Scalar::from_integer(given.dtype(), 0), shape);
+  for (int64_t i = 0, next = 0; i < given.count(); ++i) {
+    int64_t offset = 0;
+    for (const int64_t extent : extents) {
+      const int64_t index = indices.at(next++).integer();
+      if (index < 0 || index >= extent)
+        fail(Fault::Model, "the sparse tensor {} has the index {}, outside its shape {}", quote(name), index,
+             shape);
+      offset = offset * extent + index;
+    }
+    dense.set(offset, given.at(i));
+  }
+  return {name, dense};
 }
 
 std::shared_ptr<const std::byte> TensorReader::map_external(const std::map<std::string, std::string>& keys,

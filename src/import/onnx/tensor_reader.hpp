@@ -22,6 +22,8 @@ class TensorReader {
       : owner_(std::move(owner)), folder_(std::move(folder)) {}
 
   std::pair<std::string, Tensor> read(protozero::data_view message);
+  // Reads a SparseTensorProto as a dense tensor.
+  std::pair<std::string, Tensor> read_sparse(protozero::data_view bytes);
 
   const std::map<std::string, std::shared_ptr<const MappedFile>>& external_files() const { return files_; }
 

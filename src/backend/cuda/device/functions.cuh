@@ -42,6 +42,11 @@ UNARY(asinh, ::asinh(a))
 UNARY(acosh, ::acosh(a))
 UNARY(atanh, ::atanh(a))
 UNARY(erf, ::erf(a))
+UNARY(erfc, ::erfc(a))
+UNARY(lgamma, ::lgamma(a))
+UNARY(log2, ::log2(a))
+UNARY(log10, ::log10(a))
+UNARY(trunc, ::trunc(a))
 UNARY(sigmoid, 1 / (1 + ::exp(-a)))
 UNARY(silu, a / (1 + ::exp(-a)))
 UNARY(gelu, a / 2 * (1 + ::erf(a * T(0.70710678118654752))))
@@ -50,6 +55,7 @@ UNARY(gelu_tanh, a / (1 + ::exp(T(-1.5957691216057308) * (a + T(0.044715) * a * 
 BINARY(add) { return T(Wrapping<T>(a) + Wrapping<T>(b)); }
 BINARY(subtract) { return T(Wrapping<T>(a) - Wrapping<T>(b)); }
 BINARY(multiply) { return T(Wrapping<T>(a) * Wrapping<T>(b)); }
+BINARY(atan2) { return ::atan2(a, b); }
 BINARY(bit_and) { return T(a & b); }
 BINARY(bit_or) { return T(a | b); }
 BINARY(bit_xor) { return T(a ^ b); }

@@ -1,0 +1,148 @@
+#include "engine/execution.hpp"
+
+#include <algorithm>
+#include <exception>
+
+#include "support/error.hpp"
+
+namespace castiron {
+
+Tensor Execution::read(const DatumPtr& tensor) {
+  if (!is_tensor(tensor)) fail(Fault::Model, "expected a tensor, but found a {}", DType::Opaque);
+  if (tensor->array.data == nullptr && tensor->array.byte_size() > 0) {
+    fail(Fault::Input,
+         "the values of this model's inputs decide shapes, so their shapes alone cannot prepare a call. Run "
+         "one instead.");
+  }
+  return backend_.download(tensor->array, stream_);
+}
+
+DatumPtr Execution::allocate(DType dtype, Extents shape, std::shared_ptr<const Outline> outline) const {
+  Array array{nullptr, dtype, std::move(shape), backend_.device()};
+  std::shared_ptr<std::byte> memory = backend_.allocate(array.byte_size(), stream_);
+  array.data = memory.get();
+  return tensor_datum(std::move(array), std::move(memory), std::move(outline));
+}
+
+DatumPtr Execution::join(const Data& parts, Extents shape) {
+  std::shared_ptr<Outline> outline;
+  if (const auto& part = parts.at(0)->outline; part && !shape.empty()) {
+    outline = std::make_shared<Outline>(Outline{part->axes});
+    outline->axes.insert(outline->axes.begin(), shape.size() - part->axes.size(), {});
+    outline->axes[0] = {};
+  }
+  DatumPtr whole = allocate(parts[0]->array.dtype, std::move(shape), std::move(outline));
+  Array rest = whole->array;
+  for (const DatumPtr& part : parts) {
+    backend_.copy(part->array, rest, stream_);
+    rest.data += part->array.byte_size();
+  }
+  return whole;
+}
+
+// A small tensor stays on the host, where it may have to be read. A large one moves once, not in each stage.
+DatumPtr Execution::to_device(const DatumPtr& datum) const {
+  constexpr int64_t small = 1024;
+  if (!is_tensor(datum) || datum->array.device == backend_.device() || datum->array.byte_size() <= small)
+    return datum;
+  DatumPtr moved = allocate(datum->array.dtype, datum->array.shape, datum->outline);
+  backend_.copy(datum->array, moved->array, stream_);
+  return moved;
+}
+
+Match Execution::match(VariantStore::Shelf& shelf, const Environment& environment) {
+  // Each variant that is tried may ask for the same tensors.
+  std::map<const Datum*, Tensor> known;
+  const Reader read_once = [&](const DatumPtr& tensor) {
+    const auto found = known.find(tensor.get());
+    return found != known.end() ? found->second : known[tensor.get()] = read(tensor);
+  };
+  return store_.match(shelf, environment, read_once, has_counted_);
+}
+
+Data Execution::run_kernels(const Match& stage) {
+  const Variant& variant = *stage.variant;
+  if (!variant.executable) return {};
+  std::vector<Array> inputs;
+  for (size_t i = 0; i < stage.inputs.size(); ++i)
+    inputs.push_back(variant.reads[i] ? stage.inputs[i]->array : Array{nullptr, DType::Bool, {0}});
+  Data results;
+  std::vector<Array> outputs;
+  for (const Type& type : variant.outputs)
+    outputs.push_back(results.emplace_back(allocate(type.dtype, evaluate(type.shape, stage.binding)))->array);
+  const auto [entry, is_new] = positions_.emplace(&variant, ran_.size());
+  if (is_new) ran_.push_back({stage.variant, {}});
+  std::vector<double> times;
+  variant.runners->with_runner([&](Runner& runner) {
+    runner.run({stage.binding, inputs, outputs, stream_, is_profiled_ ? &times : nullptr});
+  });
+  std::vector<double>& totals = ran_[entry->second].kernel_times;
+  totals.resize(times.size());
+  std::ranges::transform(totals, times, totals.begin(), std::plus());
+  return results;
+}
+
+Data Execution::run_from(VariantStore::Shelf& shelf, Environment& environment, Match stage) {
+  while (true) {
+    const Handover& handover = stage.variant->handover;
+    Data handed = handover.apply(environment, stage.inputs, run_kernels(stage), &stage.binding);
+    if (!handover.next_node) return handed;
+    stage.inputs.clear();
+    try {
+      if (handover.action) handed = handover.action(*this, handed);
+    } catch (Error& error) {
+      error.add_context(handover.context);
+      throw;
+    }
+    for (DatumPtr& result : handed) result = to_device(result);
+    handover.answer(environment, std::move(handed));
+    stage = match(shelf, environment);
+  }
+}
+
+Data Execution::call(const Routine& routine, const Data& arguments) {
+  VariantStore::Shelf& shelf = store_.shelf_of(routine);
+  ensure(arguments.size() == shelf.parameters.size(), "a routine is given too few or too many arguments");
+  Environment environment;
+  for (size_t i = 0; i < arguments.size(); ++i) environment.values[shelf.parameters[i]] = arguments[i];
+  return run_from(shelf, environment, match(shelf, environment));
+}
+
+Match Execution::start(const Data& inputs) {
+  const std::vector<SourcePort>& ports = compiler_.source().inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) model_environment_.values[ports[i].name] = inputs[i];
+  return match(store_.shelf_of(compiler_.model()), model_environment_);
+}
+
+// Every runner is asked, so that none is left with a fault for a later call to find.
+void Execution::raise_faults() const {
+  if (backend_.device() == Array::host) return;
+  std::exception_ptr first;
+  for (const Ran& stage : ran_) {
+    try {
+      stage.variant->runners->synchronize();
+    } catch (const Error&) {
+      if (!first) first = std::current_exception();
+    }
+  }
+  if (first) std::rethrow_exception(first);
+}
+
+Data Execution::finish(Match first) {
+  Data results;
+  try {
+    for (size_t i = 0; i < first.inputs.size(); ++i) {
+      first.inputs[i] = to_device(first.inputs[i]);
+      model_environment_.values[first.variant->signature.places()[i].name] = first.inputs[i];
+    }
+    results = run_from(store_.shelf_of(compiler_.model()), model_environment_, std::move(first));
+  } catch (const Error&) {
+    // A bad index reads as zero, which may be what led here.
+    raise_faults();
+    throw;
+  }
+  raise_faults();
+  return results;
+}
+
+}  // namespace castiron

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "engine/variant_store.hpp"
+
+namespace castiron {
+
+// One call of a model that runs in stages.
+class Execution : public Host {
+ public:
+  Execution(const Compiler& compiler, VariantStore& store, uintptr_t stream, bool is_profiled = false)
+      : compiler_(compiler),
+        backend_(compiler.backend()),
+        store_(store),
+        stream_(stream),
+        is_profiled_(is_profiled) {}
+
+  // Matches the model's first stage.
+  Match start(const Data& inputs);
+  // Runs that and the others. It waits for the device, so that a bad index is raised here.
+  Data finish(Match first);
+
+  // Each variant that ran, and if it is profiled, the seconds that its kernels took in all.
+  struct Ran {
+    VariantPtr variant;
+    std::vector<double> kernel_times;
+  };
+  const std::vector<Ran>& ran() const { return ran_; }
+
+  Tensor read(const DatumPtr& tensor) override;
+  DatumPtr join(const Data& parts, Extents shape) override;
+  Data call(const Routine& routine, const Data& arguments) override;
+
+ private:
+  Match match(VariantStore::Shelf& shelf, const Environment& environment);
+  Data run_from(VariantStore::Shelf& shelf, Environment& environment, Match stage);
+  Data run_kernels(const Match& stage);
+  DatumPtr allocate(DType dtype, Extents shape, std::shared_ptr<const Outline> outline = nullptr) const;
+  DatumPtr to_device(const DatumPtr& datum) const;
+  void raise_faults() const;
+
+  const Compiler& compiler_;
+  const Backend& backend_;
+  VariantStore& store_;
+  uintptr_t stream_;
+  bool is_profiled_;
+  bool has_counted_ = false;
+  Environment model_environment_;
+  std::vector<Ran> ran_;
+  std::map<const Variant*, size_t> positions_;  // in ran_
+};
+
+}  // namespace castiron

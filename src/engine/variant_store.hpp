@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/compiler.hpp"
+
+namespace castiron {
+
+// A variant, with the inputs that it is to run on.
+struct Match {
+  VariantPtr variant;
+  Data inputs;
+  Binding binding;
+};
+
+// The variants of every stage of a model and of the routines inside it. Thread-safe.
+class VariantStore {
+  using Variants = std::shared_ptr<const std::vector<VariantPtr>>;
+
+ public:
+  // What is kept about one routine.
+  struct Shelf {
+    std::weak_ptr<const SourceGraph> routine;
+    std::vector<std::string> parameters;
+    LastReads last_reads;
+    std::map<Cursor, Variants> stages;
+  };
+
+  explicit VariantStore(Compiler& compiler);
+
+  // Valid while the routine lives.
+  Shelf& shelf_of(const Routine& routine);
+
+  // Compiles the stages of the usual call. Gives what Compiler::rehearse does.
+  std::optional<Data> compile_ahead();
+  // The variant that is the whole model for these inputs, if there is one.
+  std::optional<Match> match_whole(const Data& inputs, const Reader& read) const;
+  // A variant for the stage at the environment's cursor. If there is none yet, it compiles one, and counts
+  // that unless `has_counted` says that this call has.
+  Match match(Shelf& shelf, const Environment& environment, const Reader& read, bool& has_counted);
+
+  // The one compiled last for each stage, or all.
+  std::vector<VariantPtr> list(bool only_latest) const;
+  // How many calls have compiled something, counting the engine's making.
+  int compilations() const;
+
+ private:
+  Variants variants_at(const Shelf& shelf, const Cursor& cursor) const;
+  std::optional<Match> find(const Shelf& shelf, const Environment& environment, const Reader& read) const;
+  void add(Shelf& shelf, const Cursor& cursor, VariantPtr variant, bool& has_counted);
+
+  Compiler& compiler_;
+  std::mutex compile_mutex_;
+  mutable std::mutex mutex_;
+  std::map<const SourceGraph*, Shelf> shelves_;
+  Shelf* model_;
+  int compilations_ = 0;
+};
+
+}  // namespace castiron

@@ -1,0 +1,64 @@
+#include "import/expression.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace castiron {
+namespace {
+
+bool has_symbols(const Node& node) {
+  const auto is_symbolic = [](const Shape& dims) { return !static_extents(dims); };
+  if (const auto* dims = std::get_if<Shape>(&node.attributes); dims != nullptr && is_symbolic(*dims))
+    return true;
+  return is_symbolic(node.type.shape) || (node.op == Op::Slice && is_symbolic(node.get<Slicing>().starts)) ||
+         ((node.op == Op::Conv || node.op == Op::Pool) && is_symbolic(node.get<Window>().padding)) ||
+         (node.op == Op::Attention && !node.get<Attending>().causal_offset.is_constant());
+}
+
+// `nodes` is by id, and holds every operand of its nodes.
+Value copy_nodes(Graph& graph, std::map<int, Value> nodes) {
+  for (auto& [id, value] : nodes) {
+    std::vector<Value> operands;
+    for (const Value input : value->inputs) operands.push_back(nodes.at(input->id));
+    graph.set_origin(value->origin);
+    value = graph.add(value->op, std::move(operands), value->attributes, value->type);
+  }
+  return nodes.rbegin()->second;
+}
+
+}  // namespace
+
+std::vector<bool> constant_nodes(const Graph& graph) {
+  std::vector<bool> constants(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    constants[node.id] = node.op != Op::Input && node.op != Op::Sequence && !has_symbols(node) &&
+                         std::ranges::all_of(node.inputs, [&](Value input) { return constants[input->id]; });
+  }
+  return constants;
+}
+
+std::shared_ptr<const Graph> extract_expression(Value constant) {
+  std::map<int, Value> needed = {{constant->id, constant}};
+  for (auto entry = needed.end(); entry != needed.begin();) {
+    for (const Value input : (--entry)->second->inputs) needed.emplace(input->id, input);
+  }
+  auto expression = std::make_shared<Graph>();
+  copy_nodes(*expression, std::move(needed));
+  return expression;
+}
+
+Value insert_expression(Graph& graph, const Graph& expression) {
+  std::map<int, Value> nodes;
+  for (const Node& node : expression.nodes()) nodes.emplace(node.id, Value(&node));
+  return copy_nodes(graph, std::move(nodes));
+}
+
+bool same_expression(const Graph& a, const Graph& b) {
+  const auto id_of = [](Value value) { return value->id; };
+  return &a == &b || std::ranges::equal(a.nodes(), b.nodes(), [&](const Node& left, const Node& right) {
+    return left.op == right.op && left.type == right.type && left.attributes == right.attributes &&
+           std::ranges::equal(left.inputs, right.inputs, {}, id_of, id_of);
+  });
+}
+
+}  // namespace castiron

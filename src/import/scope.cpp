@@ -1,0 +1,113 @@
+#include "import/scope.hpp"
+
+#include "builder/contents.hpp"
+#include "builder/sources.hpp"
+#include "import/names.hpp"
+
+namespace castiron {
+
+std::string describe_node(const SourceNode& node) { return text("node {} ({})", quote(node.name), node.op); }
+
+void Scope::define(const std::string& name, Value value) {
+  if (!values_.emplace(name, value).second) fail(Fault::Model, "the value {} is defined twice", quote(name));
+  defined_.push_back({name, value});
+}
+
+Value Scope::find(const std::string& name) {
+  if (const auto found = values_.find(name); found != values_.end()) return found->second;
+  Value value = earlier_.value ? earlier_.value(name) : Value();
+  blame_current_node();
+  if (const auto found = source_.weights.find(name); !value && found != source_.weights.end())
+    value = constant(graph_, found->second);
+  if (!value) fail(Fault::Model, "no input, weight or earlier node provides the value {}", quote(name));
+  return values_[name] = value;
+}
+
+std::vector<Value> Scope::outputs() {
+  std::vector<Value> values;
+  for (const SourcePort& output : source_.outputs) values.push_back(find(output.name));
+  return values;
+}
+
+void Scope::blame_current_node() const {
+  if (node_ == nullptr) return;
+  graph_.set_origin(node_->name);
+  graph_.assumptions().set_context(describe_node(*node_));
+  graph_.assumptions().set_can_end_stage(is_under_way_);
+}
+
+std::vector<Value> Scope::results_of(const SourceNode& node) {
+  std::shared_ptr<const Converter> converter = node.converter;
+  if (!converter) {
+    if (const auto reason = registry().objection(node)) fail(Fault::Unsupported, "{}", *reason);
+    converter = registry().find(node);
+  }
+  std::vector<Value> inputs;
+  for (const std::string& name : node.inputs) {
+    const Value input = inputs.emplace_back(name.empty() ? Value() : find(name));
+    if (!input || converter->dtypes.contains(input.dtype())) continue;
+    if (input.dtype() == DType::Opaque)
+      fail(Fault::Model, "it takes tensors, but its input {} is a {}", quote(name), input.dtype());
+    if (inputs.size() == 1)
+      fail(Fault::Unsupported, "its input is {}, but it accepts {}", input.dtype(), converter->dtypes);
+  }
+  return converter->convert(Call(graph_, node, std::move(inputs), *this)).values;
+}
+
+void Scope::convert(const SourceNode& node) {
+  node_ = &node;
+  ordinal_ = 0;
+  blame_current_node();
+  try {
+    const std::vector<Value> results = results_of(node);
+    for (size_t position = 0; position < node.outputs.size(); ++position) {
+      if (node.outputs[position].empty()) continue;
+      if (position >= results.size() || !results[position])
+        fail(Fault::Unsupported, "its output {} is not supported", position);
+      define(node.outputs[position], results[position]);
+    }
+  } catch (Error& error) {
+    if (!node.converter) error.add_context(describe_node(node));
+    throw;
+  }
+  is_under_way_ = true;
+  earlier_.answers = nullptr;
+}
+
+std::optional<std::vector<Value>> Scope::answers_to(int ordinal) const {
+  auto answers = earlier_.answers ? earlier_.answers(ordinal) : std::nullopt;
+  blame_current_node();
+  return answers;
+}
+
+std::vector<Value> Scope::suspend(Suspension suspension) {
+  if (auto answers = answers_to(ordinal_++)) return std::move(*answers);
+  throw Suspended{ordinal_ - 1, std::move(suspension)};
+}
+
+std::vector<Value> Scope::invoke(const Routine& routine, const std::vector<Value>& arguments) {
+  if (auto answers = answers_to(ordinal_++)) return std::move(*answers);
+  const std::vector<std::string> names = parameter_names(*routine);
+  if (names.size() != arguments.size()) {
+    const size_t captures = names.size() - routine->inputs.size();
+    fail(Fault::Model, "its subgraph takes {} inputs, but is given {}", routine->inputs.size(),
+         std::ssize(arguments) - static_cast<int64_t>(captures));
+  }
+  try {
+    Scope inner(graph_, *routine, {}, is_under_way_);
+    for (size_t i = 0; i < names.size(); ++i) inner.define(names[i], arguments[i]);
+    for (const SourceNode& node : routine->nodes) inner.convert(node);
+    std::vector<Value> results = inner.outputs();
+    blame_current_node();
+    return results;
+  } catch (const Suspended&) {
+    // It needs stages of its own.
+  } catch (const ContentsNeeded&) {
+    // Likewise.
+  }
+  throw Suspended{ordinal_ - 1, {{}, arguments, [routine](Host& host, const Data& data) {
+                                   return host.call(routine, data);
+                                 }}};
+}
+
+}  // namespace castiron

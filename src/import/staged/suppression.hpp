@@ -1,0 +1,19 @@
+#pragma once
+
+#include "import/converter.hpp"
+
+namespace castiron {
+
+struct Suppressing {
+  Value boxes;    // [batch, boxes, 4], or [batch, classes, boxes, 4]: two opposite corners, in either order
+  Value scores;   // [batch, classes, boxes]
+  Value limit;    // the most to keep of each class
+  Value overlap;  // a box goes if its intersection over union with a kept one is above this
+  Value least_score;  // if given, only boxes that score above it take part
+};
+
+// Greedy non-maximum suppression, on the host. Gives the int64 (batch, class, box) of each kept box, as
+// [kept, 3], with the best first within a class and ties in the order of the boxes.
+Value suppress_overlaps(const Call& call, const Suppressing& suppressing);
+
+}  // namespace castiron
