@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null),[cuda])
 # Lets ccache share results between checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test test-zoo bench-cpu bench-gpu lint format packages lint-packages clean
+.PHONY: build demo test test-zoo test-models bench-cpu bench-gpu lint format packages lint-packages clean
 .PRECIOUS: .venv/%.installed
 
 build: .venv/build.installed
@@ -26,6 +26,9 @@ test: build .venv/test.installed
 
 test-zoo: build .venv/zoo.installed
 	$(BIN)/python -m pytest -m zoo
+
+test-models: build .venv/models.installed
+	$(BIN)/python -m pytest -m models
 
 bench-cpu bench-gpu: bench-%: build .venv/zoo.installed
 	$(BIN)/python bench/$*.py

@@ -1,5 +1,7 @@
 """Prints docs/operators.md from the converter registry."""
 
+import itertools
+
 from castiron import _core
 
 INTRODUCTION = """\
@@ -8,24 +10,43 @@ INTRODUCTION = """\
 `scripts/list_operators.py` writes this page. ONNX opsets from 7 on are read, with local functions.
 A node with an attribute that is not listed is refused, as are these:
 
-- shapes that depend on the data of a large tensor, and an `If` whose condition does;
-- sequences, optionals, strings, sparse tensors, and float8, 4-bit and 2-bit types;
-- `Resize` with antialiasing, `exclude_outside`, `tf_crop_and_resize` or a kept aspect ratio, or with
-  `align_corners` and a scale that gives no whole size;
-- the indices of `MaxPool`, and the training modes of `BatchNormalization` and `Dropout`.
+- strings, maps, and `Dropout` in training with a ratio above 0;
+- in `com.microsoft`: attention over a cache that is quantized or shared between calls, `Attention` with
+  `do_rotary` or a mask of rank 4, packed batches in `RotaryEmbedding`, and `g_idx` in `MatMulNBits`.
 
-| Op | First input | Attributes |
-|---|---|---|"""
+Where the specification and the runtimes differ, or it leaves a choice:
 
+- `Resize` with `align_corners` and a scale that gives no whole size aligns the corners of the unrounded size,
+  as ONNX's tests do. If the model's producer is PyTorch or one of ONNX Runtime's tools, it aligns those of
+  the rounded size, as they do.
+- `Resize` of integers truncates a linear result, and rounds and saturates a cubic or antialiased one.
+- The indices of `MaxUnpool` count through the shape that it would have without `output_shape`.
+- `DynamicQuantizeLinear` gives zeros a scale of 1.
+- In `LSTM`, `GRU` and `RNN`, a row of length 0 ends with a state of zeros.
+- `MatMulNBits` computes in its input's dtype, whatever its `accuracy_level`.
+
+Quantized products are exact, but run on the float32 kernels, with their weights held as floats.
+
+"Narrow" types are only moved and cast: float8, float6, float4, and 4-bit and 2-bit integers."""
+
+NARROW_FLOATS = (
+    "float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu, float6_e2m3fn, "
+    "float6_e3m2fn, float4_e2m1fn"
+)
 GROUPS = {
     "int8, int16, int32, int64, uint8, uint16, uint32, uint64": "integers",
     "float16, bfloat16, float32, float64": "floats",
     "bool, integers, floats": "any",
+    NARROW_FLOATS: "narrow floats",
+    "narrow floats, int4, uint4, int2, uint2": "narrow",
 }
 
 if __name__ == "__main__":
     print(INTRODUCTION)
-    for _, op, dtypes, attributes in _core.operators():
-        for members, group in GROUPS.items():
-            dtypes = dtypes.replace(members, group)
-        print(f"| {op} | {dtypes} | {attributes} |")
+    operators = sorted(_core.operators(), key=lambda row: row[0] != "onnx")
+    for dialect, rows in itertools.groupby(operators, key=lambda row: row[0]):
+        print(f"\n## {dialect}\n\n| Op | First input | Attributes |\n|---|---|---|")
+        for _, op, dtypes, attributes in rows:
+            for members, group in GROUPS.items():
+                dtypes = dtypes.replace(members, group)
+            print(f"| {op} | {dtypes} | {attributes} |")

@@ -18,7 +18,7 @@ Value decompose_softmax(Value x, const Axes& axes) {
 }
 
 Value decompose_rms_norm(Value x, const Normalisation& norm) {
-  return x * (scalar_like(x, 1) / unary(Function::Sqrt, mean(x * x, norm.axes) + norm.epsilon));
+  return x * inverse_deviation(x, norm.axes, norm.epsilon);
 }
 
 Value decompose_attention(Value value) {

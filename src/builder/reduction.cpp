@@ -56,6 +56,10 @@ Value log_softmax(Value x, const Axes& axes) {
   return cast(shifted - unary(Function::Log, sum(unary(Function::Exp, shifted), axes)), x.dtype());
 }
 
+Value inverse_deviation(Value x, const Axes& axes, double epsilon) {
+  return scalar_like(x, 1) / unary(Function::Sqrt, mean(x * x, axes) + epsilon);
+}
+
 Value normalise(Op kind, Value x, const Axes& axes, double epsilon) {
   return emit(x.graph(), kind, {x}, Normalisation{axes, epsilon}, x->type);
 }

@@ -18,6 +18,8 @@ Value cumulative(Function function, Value x, int axis, bool exclusive = false, b
 
 Value softmax(Value x, const Axes& axes);
 Value log_softmax(Value x, const Axes& axes);
+// 1 / sqrt(mean(x * x) + epsilon)
+Value inverse_deviation(Value x, const Axes& axes, double epsilon);
 // LayerNorm or RmsNorm, without scale or shift.
 Value normalise(Op kind, Value x, const Axes& axes, double epsilon);
 

@@ -53,6 +53,18 @@ Value taps_inside(Value result, const Window& window, int axis, const Dim& low, 
   return taps_below(high) - taps_below(low);
 }
 
+// Puts the elements of an axis `step` apart, with zeros between them and up to `length`.
+Value spread_out(Value x, int axis, int64_t step, const Dim& length) {
+  const auto extended = [](Value value, int along, const Dim& size) {
+    Shape after(value.rank(), 0);
+    after[along] = size - value.size(along);
+    return pad(value, Shape(value.rank(), 0), after, scalar_like(value, 0));
+  };
+  Shape spread = x.shape();
+  spread[axis] = spread[axis] * step;
+  return extended(reshape(extended(unsqueeze(x, {axis + 1}), axis + 1, step), spread), axis, length);
+}
+
 }  // namespace
 
 Shape slid_shape(Value x, const Sliding& sliding) {
@@ -101,35 +113,66 @@ Value convolve(Value x, Value filters, const Sliding& sliding) {
   return emit(x.graph(), Op::Conv, {x, filters}, sliding.window, {x.dtype(), std::move(shape)});
 }
 
-// Spreads the input out with zeros, and convolves it with the filters mirrored.
+// With a stride of s, each of the s phases of the result is a plain convolution with every s-th tap. So one
+// convolution computes them all as channels, and they are then interleaved.
 Value convolve_transposed(Value x, Value filters, const Sliding& sliding) {
   check_window(x, sliding);
   const Window& window = sliding.window;
+  const int axes = axis_count(window);
   if (filters.rank() != x.rank() || window.groups < 1) {
     fail(Fault::Model, "the filters {} do not fit {} in {} groups", filters->type, x->type, window.groups);
   }
+  const Dim depth = floor_div(filters.size(0), window.groups);
+  const Dim width = filters.size(-1);
   Sliding plain = sliding;
-  for (int axis = 0; axis < axis_count(window); ++axis) {
+  Shape phased = {window.groups, depth};  // then the taps and phases of each axis, and the filters
+  Axes filter_order = {0};
+  Axes result_order = {0};
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  for (int axis = 0; axis < axes; ++axis) {
     const int64_t stride = window.strides[axis];
-    Shape spread = x.shape();
-    spread[axis + 1] = spread[axis + 1] * stride;
-    Shape gaps(x.rank() + 1, 0);
-    gaps[axis + 2] = stride - 1;
-    x = reshape(pad(unsqueeze(x, {axis + 2}), Shape(x.rank() + 1, 0), gaps, scalar_like(x, 0)), spread);
-    filters = slice(filters, axis + 1, -1, INT64_MIN, -1);
-    plain.window.strides[axis] = 1;
-    plain.window.padding[axis] = reach(window, axis) - 1 - window.padding[axis];
-    plain.padding_after[axis] = reach(window, axis) - stride - sliding.padding_after[axis];
+    if (stride == 1) {
+      plain.window.padding[axis] = reach(window, axis) - 1 - window.padding[axis];
+      plain.padding_after[axis] = reach(window, axis) - 1 - sliding.padding_after[axis];
+    } else {
+      const int64_t taps = ceil_div(reach(window, axis), stride).constant();
+      filters = spread_out(filters, axis + 1, window.dilations[axis], Dim(taps) * stride);
+      plain.window.size[axis] = taps;
+      plain.window.strides[axis] = plain.window.dilations[axis] = 1;
+      plain.window.padding[axis] = plain.padding_after[axis] = taps - 1;
+      before[axis + 1] = -window.padding[axis];
+      after[axis + 1] = reach(window, axis) - filters.size(axis + 1) - sliding.padding_after[axis];
+    }
+    phased.insert(phased.end(), {plain.window.size[axis], stride});
+    filter_order.push_back(3 + 2 * axis);
+    result_order.insert(result_order.end(), {1 + axis, 2 + axes + axis});
   }
-  Shape grouped = filters.shape();
-  grouped[0] = floor_div(grouped[0], window.groups);
-  Shape regrouped = grouped;
-  regrouped.front() = grouped.back() * window.groups;
-  regrouped.back() = grouped.front();
-  grouped.insert(grouped.begin(), window.groups);
-  Axes order = axis_range(0, filters.rank() + 1);
-  std::swap(order[1], order.back());
-  return convolve(x, reshape(transpose(reshape(filters, grouped), order), regrouped), plain);
+  phased.push_back(width);
+  filters = reshape(filters, phased);
+  filter_order.push_back(2 + 2 * axes);
+  for (int axis = 2; axis < 2 + 2 * axes; axis += 2) {
+    filters = slice(filters, axis, -1, INT64_MIN, -1);
+    filter_order.push_back(axis);
+  }
+  filter_order.push_back(1);
+  Shape regrouped = to_shape(plain.window.size);
+  regrouped.insert(regrouped.begin(), product(to_shape(window.strides)) * window.groups * width);
+  regrouped.push_back(depth);
+  const Value phases = convolve(x, reshape(transpose(filters, filter_order), regrouped), plain);
+
+  Shape separate = phases.shape();
+  Shape interleaved = phases.shape();
+  separate.back() = window.groups;
+  separate.insert(separate.end(), window.strides.begin(), window.strides.end());
+  separate.push_back(width);
+  result_order.insert(result_order.end(), {1 + axes, 2 + 2 * axes});
+  for (int axis = 0; axis < axes; ++axis)
+    interleaved[axis + 1] = interleaved[axis + 1] * window.strides[axis];
+  interleaved.back() = width * window.groups;
+  if (interleaved == phases.shape()) return phases;
+  return pad(reshape(transpose(reshape(phases, separate), result_order), interleaved), before, after,
+             scalar_like(x, 0));
 }
 
 Value max_pool(Value x, Sliding sliding) {

@@ -159,6 +159,35 @@ def fp16_layer_norm_large_activations():
 
 
 @case
+def resize_linear_runtime_sizes_every_mode():
+    """Linear Resize to sizes given at run time honours each coordinate transformation mode."""
+    m = model(
+        """
+    g (float[N,2,H,W] x, int64[2] hw)
+      => (float[N,2,P,Q] half, float[N,2,P,Q] torch, float[N,2,P,Q] corners, float[N,2,P,Q] asym,
+          float[N,2,P,Q] symmetric, float[N,2,P,Q] crop)
+      <float[8] roi = {0, 0, 0.25, 0.125, 1, 1, 0.75, 0.875}> {
+        nc = Shape<end=2>(x)
+        sizes = Concat<axis=0>(nc, hw)
+        half = Resize<mode="linear">(x, "", "", sizes)
+        torch = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, "", "", sizes)
+        corners = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, "", "", sizes)
+        asym = Resize<mode="linear", coordinate_transformation_mode="asymmetric">(x, "", "", sizes)
+        symmetric = Resize<mode="linear", coordinate_transformation_mode="half_pixel_symmetric">(x, "", "", sizes)
+        crop = Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize">(x, roi, "", sizes)
+    }""",
+        opset=19,
+        ir=9,
+    )
+    r = normal(8)
+    return m, [
+        {"x": r(1, 2, 3, 4), "hw": i64([7, 9])},
+        {"x": r(2, 2, 8, 5), "hw": i64([3, 11])},
+        {"x": r(1, 2, 6, 7), "hw": i64([1, 4])},
+    ]
+
+
+@case
 def slice_runtime_starts_and_reversal():
     """Slice wraps and clamps runtime starts, and reads INT64_MAX and INT64_MIN as open ends."""
     m = model(
@@ -263,6 +292,43 @@ def max_pool_ceil_mode_last_window():
     return m, [{"x": r(*s) - 3} for s in ((1, 2, 7, 7), (2, 2, 6, 9), (1, 2, 3, 4))]
 
 
+@case
+def topk_runtime_k():
+    """TopK takes K at run time, clamped to a symbolic length; ties go to the lower index."""
+    m = model("""
+    g (float[B,N] x, int64[1] want) => (float[B,K] top, int64[B,K] top_at, float[B,K] low, int64[B,K] low_at) {
+        n = Shape<start=1>(x)
+        k = Min(want, n)
+        top, top_at = TopK(x, k)
+        low, low_at = TopK<largest=0>(x, k)
+    }""")
+    r = normal(15)
+    return m, [
+        {"x": r(2, 9), "want": i64([4])},
+        {"x": r(3, 2), "want": i64([100])},
+        {"x": f32([[2, 5, 2, 5, 5, 0]]), "want": i64([2])},
+    ]
+
+
+@case
+def nonzero_selects_rows_possibly_none():
+    """Rows picked by a bool mask flow through MatMul and ReduceSum, even when there are none."""
+    r = normal(16)
+    m = model(
+        """
+    g (float[N,3] x, bool[N] mask) => (float[M,2] picked, float[2] total) <int64[1] rows = {0}> {
+        found = NonZero(mask)
+        at = Transpose(found)
+        chosen = GatherND(x, at)
+        picked = MatMul(chosen, w)
+        total = ReduceSum<keepdims=0>(picked, rows)
+    }""",
+        w=r(3, 2),
+    )
+    masks = ([0, 1, 1, 0, 1], [0, 0, 0, 0, 0], [1, 1])
+    return m, [{"x": r(len(k), 3), "mask": np.array(k, bool)} for k in masks]
+
+
 # Control flow
 
 
@@ -285,6 +351,51 @@ def if_branches_differ_in_shape():
     return m, [
         {"x": r(n, 2), "twice": np.array(t), "negate": np.array(g)}
         for n, t, g in ((3, True, False), (1, False, True), (4, False, False))
+    ]
+
+
+@case
+def loop_stops_on_computed_condition():
+    """A while Loop over outer-scope values runs exactly as long as its condition holds, or never."""
+    m = model("""
+    g (float[N] x, float goal) => (float[N] y, int64 trips)
+      <int64 forever = {9223372036854775807}, int64 zero = {0}, int64 one = {1}> {
+        step = Abs(x)
+        sum0 = ReduceSum<keepdims=0>(x)
+        go = Less(sum0, goal)
+        y, trips = Loop(forever, go, x, zero) <
+            body = grow (int64 i, bool c, float[N] v, int64 n) => (bool again, float[N] v2, int64 n2) {
+                v2 = Add(v, step)
+                n2 = Add(n, one)
+                sum = ReduceSum<keepdims=0>(v2)
+                again = Less(sum, goal)
+            }>
+    }""")
+    return m, [
+        {"x": f32([1, -0.5, 2]), "goal": f32(15)},
+        {"x": f32([4, 3]), "goal": f32(1)},
+        {"x": f32([0.25]), "goal": f32(0.5)},
+    ]
+
+
+@case
+def lstm_bidirectional_ragged_batch():
+    """A bidirectional LSTM starts each reverse pass at that row's own length and zeroes the padding."""
+    r = normal(19)
+    m = model(
+        """
+    g (float[T,B,3] x, int32[B] lens, float[2,B,4] c0)
+      => (float[T,2,B,4] y, float[2,B,4] h, float[2,B,4] c) {
+        y, h, c = LSTM<hidden_size=4, direction="bidirectional">(x, w, u, b, lens, "", c0)
+    }""",
+        opset=14,
+        w=r(2, 16, 3) / 2,
+        u=r(2, 16, 4) / 2,
+        b=r(2, 32) / 2,
+    )
+    return m, [
+        {"x": r(max(lens), len(lens), 3), "lens": i32(lens), "c0": r(2, len(lens), 4)}
+        for lens in ([4], [2, 5, 1], [3, 3])
     ]
 
 

@@ -1,3 +1,10 @@
+#include "import/onnx/activations.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cmath>
+
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "import/onnx/converters.hpp"
@@ -5,68 +12,138 @@
 namespace castiron::onnx {
 namespace {
 
+using Parameters = std::array<double, 2>;
+
+struct Activation {
+  std::string_view name;
+  std::vector<std::string_view> attributes;
+  Parameters usual;
+  Value (*apply)(Value, Parameters);
+};
+
 Value below_zero(Value x, Value negative_part) {
   return select(less(x, scalar_like(x, 0)), negative_part, x);
 }
 
-Value elu(Value x, double alpha) { return below_zero(x, unary(Function::Expm1, x) * alpha); }
+Value elu(Value x, Parameters p) { return below_zero(x, unary(Function::Expm1, x) * p[0]); }
 
-Value hard_sigmoid(Value x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
+Value hard_sigmoid(Value x, Parameters p) { return clamp(x * p[0] + p[1], 0, 1); }
 
 // Split at zero, so that the exponential cannot overflow.
-Value softplus(Value x) {
+Value softplus(Value x, Parameters /*unused*/) {
   return relu(x) + unary(Function::Log1p, unary(Function::Exp, -unary(Function::Abs, x)));
 }
 
-Value shrink(const Call& call, Value x) {
-  const double bias = call.real("bias", 0);
-  const double limit = call.real("lambd", 0.5);
-  return select(less(x, scalar_like(x, -limit)), x + bias,
-                select(less(scalar_like(x, limit), x), x - bias, scalar_like(x, 0)));
+Value swish(Value x, Parameters p) { return x * unary(Function::Sigmoid, x * p[0]); }
+
+// Each of these is also an op.
+const std::vector<Activation>& activation_ops() {
+  static const std::vector<Activation> all = {
+      {"LeakyRelu", {"alpha"}, {0.01F}, [](Value x, Parameters p) { return below_zero(x, x * p[0]); }},
+      {"Elu", {"alpha"}, {1}, elu},
+      {"Celu",
+       {"alpha"},
+       {1},
+       [](Value x, Parameters p) { return below_zero(x, unary(Function::Expm1, x / p[0]) * p[0]); }},
+      {"Selu",
+       {"alpha", "gamma"},
+       {1.67326319217681884765625, 1.05070102214813232421875},
+       [](Value x, Parameters p) { return elu(x, p) * p[1]; }},
+      {"ThresholdedRelu",
+       {"alpha"},
+       {1},
+       [](Value x, Parameters p) { return select(less(scalar_like(x, p[0]), x), x, scalar_like(x, 0)); }},
+      {"HardSigmoid", {"alpha", "beta"}, {0.2F, 0.5}, hard_sigmoid},
+      {"HardSwish",
+       {},
+       {},
+       [](Value x, Parameters) {
+         return x * hard_sigmoid(x, {1.0 / 6, 0.5});
+       }},
+      {"Softplus", {}, {}, softplus},
+      {"Softsign", {}, {}, [](Value x, Parameters) { return x / (unary(Function::Abs, x) + 1.0); }},
+      {"Mish", {}, {}, [](Value x, Parameters p) { return x * unary(Function::Tanh, softplus(x, p)); }},
+      {"Swish", {"alpha"}, {1}, swish}};
+  return all;
 }
 
-Value dropout(const Call& call) {
+const std::vector<Activation>& other_activations() {
+  static const std::vector<Activation> all = {
+      {"Relu", {}, {}, [](Value x, Parameters) { return relu(x); }},
+      {"Tanh", {}, {}, [](Value x, Parameters) { return unary(Function::Tanh, x); }},
+      {"Sigmoid", {}, {}, [](Value x, Parameters) { return unary(Function::Sigmoid, x); }},
+      {"Clip",
+       {"min", "max"},
+       {-INFINITY, INFINITY},
+       [](Value x, Parameters p) { return clamp(x, p[0], p[1]); }},
+      {"Affine", {"alpha", "beta"}, {1, 0}, [](Value x, Parameters p) { return x * p[0] + p[1]; }},
+      {"ScaledTanh", {"alpha", "beta"}, {1, 1}, [](Value x, Parameters p) {
+         return unary(Function::Tanh, x * p[1]) * p[0];
+       }}};
+  return all;
+}
+
+// It is computed wide, so that a 16-bit activation does not round its coefficients.
+std::function<Value(Value)> bind(const Activation& activation,
+                                 const std::function<std::optional<double>(size_t)>& parameter) {
+  Parameters parameters = activation.usual;
+  for (size_t i = 0; i < activation.attributes.size(); ++i)
+    parameters[i] = parameter(i).value_or(parameters[i]);
+  return [apply = activation.apply, parameters](Value x) {
+    return cast(apply(widen(x), parameters), x.dtype());
+  };
+}
+
+Value shrink(const Call& call) {
+  const Value input = call.input(0);
+  const Value x = is_float(input.dtype()) ? widen(input) : cast(input, DType::Float64);
+  const double bias = call.real("bias", 0);
+  const double limit = call.real("lambd", 0.5);
+  return cast(select(less(x, scalar_like(x, -limit)), x + bias,
+                     select(less(scalar_like(x, limit), x), x - bias, scalar_like(x, 0))),
+              input.dtype());
+}
+
+Value swiglu(const Call& call) {
+  const Value gate = call.input(0);
+  return cast(swish(widen(gate), {call.real("alpha", 1)}) * widen(call.input(1)), gate.dtype());
+}
+
+std::vector<Value> dropout(const Call& call) {
+  const Value x = call.input(0);
+  const Value ratio = call.optional_input(1);
   const Value training = call.optional_input(2);
-  if (training && only(integer_contents(training), "training_mode") != 0) {
+  if (training && only(integer_contents(training), "training_mode") != 0 &&
+      (!ratio || only(real_contents(ratio), "ratio") != 0)) {
     fail(Fault::Unsupported, "it is in training mode. Export the model for inference");
   }
-  return call.input(0);
+  const DType mask = call.version() < 10 ? x.dtype() : DType::Bool;
+  return {x, full(call.graph(), Scalar::from_integer(mask, 1), x.shape())};
 }
 
 }  // namespace
 
+std::function<Value(Value)> activation_named(std::string_view name,
+                                             const std::function<std::optional<double>(size_t)>& parameter) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const auto* activations : {&activation_ops(), &other_activations()}) {
+    for (const Activation& activation : *activations) {
+      if (std::ranges::equal(activation.name, name, {}, lower, lower)) return bind(activation, parameter);
+    }
+  }
+  fail(Fault::Unsupported, "the activation {} is not supported", quote(name));
+}
+
 void add_activations(Ops& ops) {
-  // Computed wide, so that a 16-bit activation does not round its coefficients.
-  const auto add = [&](std::string op, std::vector<std::string_view> attributes,
-                       Value (*function)(const Call&, Value)) {
-    ops.add(std::move(op), floats, std::move(attributes), [function](const Call& call) {
-      return cast(function(call, widen(call.input(0))), call.input(0).dtype());
+  for (const Activation& activation : activation_ops()) {
+    ops.add(std::string(activation.name), floats, activation.attributes, [&activation](const Call& call) {
+      return bind(activation, [&](size_t i) {
+        return call.optional_attribute<double>(activation.attributes[i]);
+      })(call.input(0));
     });
-  };
-  add("LeakyRelu", {"alpha"},
-      [](const Call& call, Value x) { return below_zero(x, x * call.real("alpha", 0.01F)); });
-  add("Elu", {"alpha"}, [](const Call& call, Value x) { return elu(x, call.real("alpha", 1)); });
-  add("Celu", {"alpha"}, [](const Call& call, Value x) {
-    const double alpha = call.real("alpha", 1);
-    return below_zero(x, unary(Function::Expm1, x / alpha) * alpha);
-  });
-  add("Selu", {"alpha", "gamma"}, [](const Call& call, Value x) {
-    return elu(x, call.real("alpha", 1.67326319217681884765625)) *
-           call.real("gamma", 1.05070102214813232421875);
-  });
-  add("ThresholdedRelu", {"alpha"}, [](const Call& call, Value x) {
-    return select(less(scalar_like(x, call.real("alpha", 1)), x), x, scalar_like(x, 0));
-  });
-  add("HardSigmoid", {"alpha", "beta"}, [](const Call& call, Value x) {
-    return hard_sigmoid(x, call.real("alpha", 0.2F), call.real("beta", 0.5));
-  });
-  add("HardSwish", {}, [](const Call&, Value x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); });
-  add("Softplus", {}, [](const Call&, Value x) { return softplus(x); });
-  add("Softsign", {}, [](const Call&, Value x) { return x / (unary(Function::Abs, x) + 1.0); });
-  add("Mish", {}, [](const Call&, Value x) { return x * unary(Function::Tanh, softplus(x)); });
-  add("Swish", {"alpha"},
-      [](const Call& call, Value x) { return x * unary(Function::Sigmoid, x * call.real("alpha", 1)); });
-  add("Shrink", {"bias", "lambd"}, shrink);
+  }
+  ops.add("Shrink", numbers, {"bias", "lambd"}, shrink);
+  ops.add("SwiGLU", floats, {"alpha"}, swiglu);
   ops.add("Relu", numbers, {}, [](const Call& call) { return relu(call.input(0)); });
   ops.add("PRelu", numbers, {},
           [](const Call& call) { return below_zero(call.input(0), call.input(0) * call.input(1)); });
@@ -75,11 +152,7 @@ void add_activations(Ops& ops) {
         call.choice<Function>("approximate", {{"none", Function::Gelu}, {"tanh", Function::GeluTanh}}),
         call.input(0));
   });
-  ops.add("Dropout", floats, {"ratio", "seed"}, [](const Call& call) {
-    const Value x = dropout(call);
-    const DType mask = call.version() < 10 ? x.dtype() : DType::Bool;
-    return std::vector{x, full(call.graph(), Scalar::from_integer(mask, 1), x.shape())};
-  });
+  ops.add("Dropout", floats | narrow_floats, {"ratio", "seed"}, dropout);
 }
 
 }  // namespace castiron::onnx

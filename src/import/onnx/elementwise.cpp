@@ -12,8 +12,10 @@ Value fold_inputs(Function function, const Call& call) {
   return result;
 }
 
+Value as_computable(Value x) { return is_narrow(x.dtype()) ? cast(x, DType::Float32) : x; }
+
 Value is_infinite(const Call& call) {
-  const Value x = call.input(0);
+  const Value x = as_computable(call.input(0));
   const auto detects = [&](std::string_view attribute, double infinity) {
     return equal(x, scalar_like(x, call.flag(attribute, true) ? infinity : NAN));
   };
@@ -42,38 +44,24 @@ void add_function(Ops& ops, std::string op, Function function, DTypeSet dtypes) 
 
 void add_elementwise(Ops& ops) {
   using enum Function;
-  for (const auto& [op, function] :
-       std::initializer_list<std::pair<const char*, Function>>{{"Abs", Abs},
-                                                               {"Acos", Acos},
-                                                               {"Acosh", Acosh},
-                                                               {"Add", Add},
-                                                               {"Asin", Asin},
-                                                               {"Asinh", Asinh},
-                                                               {"Atan", Atan},
-                                                               {"Atanh", Atanh},
-                                                               {"Ceil", Ceil},
-                                                               {"Cos", Cos},
-                                                               {"Cosh", Cosh},
-                                                               {"Div", Divide},
-                                                               {"Equal", Equal},
-                                                               {"Erf", Erf},
-                                                               {"Exp", Exp},
-                                                               {"Floor", Floor},
-                                                               {"IsNaN", IsNan},
-                                                               {"Less", Less},
-                                                               {"LessOrEqual", LessEqual},
-                                                               {"Log", Log},
-                                                               {"Mul", Multiply},
-                                                               {"Neg", Negate},
-                                                               {"Round", Round},
-                                                               {"Sigmoid", Sigmoid},
-                                                               {"Sign", Sign},
-                                                               {"Sin", Sin},
-                                                               {"Sinh", Sinh},
-                                                               {"Sqrt", Sqrt},
-                                                               {"Sub", Subtract},
-                                                               {"Tan", Tan},
-                                                               {"Tanh", Tanh}}) {
+  for (const auto& [op, function] : std::initializer_list<std::pair<const char*, Function>>{
+           {"Abs", Abs},         {"Acos", Acos},
+           {"Acosh", Acosh},     {"Add", Add},
+           {"Asin", Asin},       {"Asinh", Asinh},
+           {"Atan", Atan},       {"Atanh", Atanh},
+           {"Ceil", Ceil},       {"Cos", Cos},
+           {"Cosh", Cosh},       {"Div", Divide},
+           {"Equal", Equal},
+
+           {"Exp", Exp},         {"Floor", Floor},
+
+           {"Less", Less},       {"LessOrEqual", LessEqual},
+           {"Log", Log},         {"Mul", Multiply},
+           {"Neg", Negate},      {"Round", Round},
+           {"Sigmoid", Sigmoid}, {"Sign", Sign},
+           {"Sin", Sin},         {"Sinh", Sinh},
+           {"Sqrt", Sqrt},       {"Sub", Subtract},
+           {"Tan", Tan},         {"Tanh", Tanh}}) {
     add_function(ops, op, function, info(function).accepts);
   }
   for (const auto& [op, function] : {std::pair("And", And), {"Or", Or}, {"Xor", Xor}, {"Not", Not}}) {
@@ -99,7 +87,13 @@ void add_elementwise(Ops& ops) {
   ops.add("Mean", floats, {}, [](const Call& call) {
     return fold_inputs(Add, call) / static_cast<double>(call.inputs().size());
   });
-  ops.add("IsInf", floats, {"detect_negative", "detect_positive"}, is_infinite);
+  ops.add("Erf", numbers, {}, [](const Call& call) {
+    const Value x = call.input(0);
+    return cast(unary(Erf, is_float(x.dtype()) ? x : cast(x, DType::Float64)), x.dtype());
+  });
+  ops.add("IsNaN", floats | narrow_floats, {},
+          [](const Call& call) { return unary(IsNan, as_computable(call.input(0))); });
+  ops.add("IsInf", floats | narrow_floats, {"detect_negative", "detect_positive"}, is_infinite);
   ops.add("Clip", numbers, {"min", "max"}, clip);
   ops.add("Where", bools, {},
           [](const Call& call) { return select(call.input(0), call.input(1), call.input(2)); });

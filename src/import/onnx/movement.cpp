@@ -92,11 +92,7 @@ std::vector<Value> split_op(const Call& call) {
 Value pad_op(const Call& call) {
   Value x = call.input(0);
   const Shape amounts = required(dims_from(call, "pads", 1), "pads");
-  Axes axes = axis_range(0, x.rank());
-  if (const Value given = call.optional_input(3)) {
-    axes.clear();
-    for (const int64_t axis : integer_contents(given)) axes.push_back(normalise_axis(axis, x.rank()));
-  }
+  const Axes axes = listed_axes(integers_from(call, "axes", 3), x.rank());
   if (amounts.size() != 2 * axes.size())
     fail(Fault::Model, "the pads {} do not fit the axes {}", amounts, axes);
   const auto border = call.choice<std::optional<Border>>("mode", {{"constant", std::nullopt},
@@ -125,6 +121,23 @@ Value pad_op(const Call& call) {
   return x;
 }
 
+Value center_crop_pad(const Call& call) {
+  const Value x = call.input(0);
+  const Shape wanted = symbolic_contents(call.input(1));
+  const Axes axes = listed_axes(call.optional_attribute<Extents>("axes"), x.rank());
+  if (wanted.size() != axes.size()) fail(Fault::Model, "the shape {} does not fit the axes {}", wanted, axes);
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim growth = wanted[i] - x.size(axes[i]);
+    before[axes[i]] = floor_div(max(growth, 0), 2) - floor_div(max(-growth, 0), 2);
+    after[axes[i]] = growth - before[axes[i]];
+  }
+  return pad(x, before, after, scalar_like(x, 0));
+}
+
+bool is_depth_first(const Call& call) { return call.choice<bool>("mode", {{"DCR", true}, {"CRD", false}}); }
+
 Dim block_size(const Call& call) {
   const auto block = call.attribute<int64_t>("blocksize");
   if (block < 1 || call.input(0).rank() != 4)
@@ -137,7 +150,7 @@ Value depth_to_space(const Call& call) {
   const Dim block = block_size(call);
   const Dim depth = floor_div(x.size(1), block * block);
   const Value blocks =
-      call.choice<bool>("mode", {{"DCR", true}, {"CRD", false}})
+      is_depth_first(call)
           ? transpose(reshape(x, {x.size(0), block, block, depth, x.size(2), x.size(3)}), {0, 3, 4, 1, 5, 2})
           : transpose(reshape(x, {x.size(0), depth, block, block, x.size(2), x.size(3)}), {0, 1, 4, 2, 5, 3});
   return reshape(blocks, {x.size(0), depth, x.size(2) * block, x.size(3) * block});
@@ -148,8 +161,8 @@ Value space_to_depth(const Call& call) {
   const Dim block = block_size(call);
   const Dim height = floor_div(x.size(2), block);
   const Dim width = floor_div(x.size(3), block);
-  const Value blocks =
-      transpose(reshape(x, {x.size(0), x.size(1), height, block, width, block}), {0, 3, 5, 1, 2, 4});
+  const Value blocks = transpose(reshape(x, {x.size(0), x.size(1), height, block, width, block}),
+                                 is_depth_first(call) ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4});
   return reshape(blocks, {x.size(0), x.size(1) * block * block, height, width});
 }
 
@@ -172,7 +185,8 @@ void add_movement(Ops& ops) {
   });
   ops.add("Pad", any_tensor, {"mode", "pads", "value"}, pad_op);
   ops.add("DepthToSpace", any_tensor, {"blocksize", "mode"}, depth_to_space);
-  ops.add("SpaceToDepth", any_tensor, {"blocksize"}, space_to_depth);
+  ops.add("SpaceToDepth", any_tensor, {"blocksize", "mode"}, space_to_depth);
+  ops.add("CenterCropPad", all_dtypes, {"axes"}, center_crop_pad);
 }
 
 }  // namespace castiron::onnx

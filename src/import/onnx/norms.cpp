@@ -1,9 +1,10 @@
 // Statistics are always kept in at least float32, which is all that stash_type can ask for.
+#include "builder/gather.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/reduction.hpp"
 #include "import/onnx/converters.hpp"
-#include "ir/indexing.hpp"
+#include "import/onnx/element_type.hpp"
 
 namespace castiron::onnx {
 namespace {
@@ -24,14 +25,29 @@ Value per_channel(const Call& call, size_t input) {
   return reshape(call.input(input), shape);
 }
 
-Value batch_norm(const Call& call) {
-  if (call.flag("training_mode") || !call.flag("spatial", true)) {
-    fail(Fault::Unsupported, "only inference with statistics for each channel is supported");
+std::vector<Value> batch_norm(const Call& call) {
+  const Value x = widen(call.input(0));
+  const bool spatial = call.flag("spatial", true);
+  const auto parameter = [&](size_t input) {
+    return cast(spatial ? per_channel(call, input) : call.input(input), x.dtype());
+  };
+  Value centre = parameter(3);
+  Value variance = parameter(4);
+  std::vector<Value> results(1);
+  if (call.flag("training_mode")) {
+    Axes others = axis_range(1, x.rank());
+    others[0] = 0;
+    const double momentum = call.real("momentum", 0.9F);
+    centre = mean(x, others);
+    variance = mean((x - centre) * (x - centre), others);
+    for (const auto& [input, current] : {std::pair(3, centre), {4, variance}}) {
+      const Value running = parameter(input) * momentum + current * (1 - momentum);
+      results.push_back(cast(reshape(running, {x.size(1)}), call.input(input).dtype()));
+    }
   }
-  const Value x = call.input(0);
-  const auto parameter = [&](size_t input) { return cast(per_channel(call, input), widened(x.dtype())); };
-  const Value scale = parameter(1) / unary(Function::Sqrt, parameter(4) + epsilon_of(call));
-  return cast(widen(x) * scale + (parameter(2) - parameter(3) * scale), x.dtype());
+  const Value scale = parameter(1) / unary(Function::Sqrt, variance + epsilon_of(call));
+  results[0] = cast(x * scale + (parameter(2) - centre * scale), call.input(0).dtype());
+  return results;
 }
 
 std::vector<Value> layer_norm(const Call& call) {
@@ -40,17 +56,42 @@ std::vector<Value> layer_norm(const Call& call) {
   Value y = normalise(Op::LayerNorm, x, axes, epsilon_of(call)) * call.input(1);
   if (const Value shift = call.optional_input(2)) y = y + shift;
   if (call.output_count() == 1) return {y};
-  const Value wide = cast(x, DType::Float32);
-  const Value centre = mean(wide, axes);
-  const Value deviation =
-      unary(Function::Sqrt, mean((wide - centre) * (wide - centre), axes) + epsilon_of(call));
-  return {y, centre, scalar_like(wide, 1) / deviation};
+  const DType stash = element_type(call.integer("stash_type", 1));
+  const Value centre = mean(widen(x), axes);
+  return {y, cast(centre, stash), cast(inverse_deviation(widen(x) - centre, axes, epsilon_of(call)), stash)};
 }
 
-Value rms_norm(const Call& call) {
+std::vector<Value> rms_norm(const Call& call) {
+  const Value x = call.input(0);
   const Value scale = call.input(1);
-  return cast(normalise(Op::RmsNorm, call.input(0), trailing_axes(call), epsilon_of(call)), scale.dtype()) *
-         scale;
+  const Axes axes = trailing_axes(call);
+  const Value y = cast(normalise(Op::RmsNorm, x, axes, epsilon_of(call)), scale.dtype()) * scale;
+  if (call.output_count() == 1) return {y};
+  return {y, cast(inverse_deviation(widen(x), axes, epsilon_of(call)), DType::Float32)};
+}
+
+Value mean_variance_norm(const Call& call) {
+  const Value x = widen(call.input(0));
+  const Axes axes =
+      normalise_axes(call.optional_attribute<Extents>("axes").value_or(Extents{0, 2, 3}), x.rank());
+  const Value centred = x - mean(x, axes);
+  return cast(centred / (unary(Function::Sqrt, mean(centred * centred, axes)) + 1e-9), call.input(0).dtype());
+}
+
+Value local_response_norm(const Call& call) {
+  const Value x = widen(call.input(0));
+  const auto size = call.attribute<int64_t>("size");
+  if (size < 1 || x.rank() < 2) fail(Fault::Model, "cannot normalise {} over {} channels", x->type, size);
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  before[1] = (size - 1) / 2;
+  after[1] = size / 2;
+  const Shape windows = {x.size(1), size};
+  const Value squares =
+      take(pad(x * x, before, after, scalar_like(x, 0)),
+           iota(call.graph(), windows, 0) + iota(call.graph(), windows, 1), 1, {.checked = false});
+  const Value energy = squeeze(mean(squares, {2}), {2}) * call.real("alpha", 1e-4F) + call.real("bias", 1);
+  return cast(x / power(energy, scalar_like(x, call.real("beta", 0.75))), call.input(0).dtype());
 }
 
 Value instance_norm(const Call& call) {
@@ -84,6 +125,10 @@ void add_norms(Ops& ops) {
   ops.add("BatchNormalization", floats, {"epsilon", "momentum", "spatial", "training_mode"}, batch_norm);
   ops.add("LayerNormalization", floats, {"axis", "epsilon", "stash_type"}, layer_norm);
   ops.add("RMSNormalization", floats, {"axis", "epsilon", "stash_type"}, rms_norm);
+  // ONNX Runtime's own, although it is in the default domain.
+  ops.add("SimplifiedLayerNormalization", floats, {"axis", "epsilon", "stash_type"}, rms_norm);
+  ops.add("MeanVarianceNormalization", floats, {"axes"}, mean_variance_norm);
+  ops.add("LRN", floats, {"alpha", "beta", "bias", "size"}, local_response_norm);
   ops.add("InstanceNormalization", floats, {"epsilon"}, instance_norm);
   ops.add("GroupNormalization", floats, {"epsilon", "num_groups", "stash_type"}, group_norm);
   ops.add("LpNormalization", floats, {"axis", "p"}, lp_norm);

@@ -84,6 +84,17 @@ SourcePort read_port(Message message) {
   return port;
 }
 
+// Where a scale gives no whole size, ONNX aligns the corners of the unrounded size. PyTorch and ONNX Runtime
+// align those of the rounded one, so that is what a model means if they or their tools wrote it.
+void restore_intent(SourceNode& node, std::string_view producer) {
+  const auto found = node.attributes.find("coordinate_transformation_mode");
+  auto* mode = found == node.attributes.end() ? nullptr : std::get_if<std::string>(&found->second);
+  const bool rounds =
+      producer.starts_with("pytorch") || producer.starts_with("onnxruntime") || producer == "onnx.quantize";
+  if (rounds && node.dialect == "onnx" && node.op == "Resize" && mode != nullptr && *mode == "align_corners")
+    *mode = "pytorch_align_corners";
+}
+
 class ModelReader {
  public:
   explicit ModelReader(TensorReader tensors) : tensors_(std::move(tensors)) {}
@@ -94,6 +105,8 @@ class ModelReader {
     while (const uint32_t field = message.next()) {
       if (field == 7) {
         graph = message.bytes();
+      } else if (field == 2) {
+        producer_ = message.string();
       } else if (field == 8) {
         read_opset(Message(message.bytes()));
       } else if (field == 25) {
@@ -203,6 +216,7 @@ class ModelReader {
     if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
     node.dialect = dialect_of(domain);
     node.op = overloaded(node.op, overload);
+    restore_intent(node, producer_);
     if (versions_.contains(node.dialect)) {
       node.version = versions_[node.dialect];
     } else if (node.dialect == "onnx") {
@@ -252,6 +266,7 @@ class ModelReader {
   }
 
   TensorReader tensors_;
+  std::string producer_;
   std::map<std::string, int> versions_;
 };
 

@@ -48,7 +48,15 @@ Value cumulative_op(const Call& call, Function function) {
   return cumulative(function, call.input(0), axis, call.flag("exclusive"), call.flag("reverse"));
 }
 
-Axes spatial_axes(Value x) { return axis_range(2, x.rank()); }
+Value hardmax(const Call& call) {
+  const Value x = call.input(0);
+  const Axes axes = softmax_axes(call);
+  Shape shape = x.shape();
+  for (const int axis : axes) shape[axis] = 1;
+  shape[axes[0]] = product(permuted(x.shape(), axes));
+  const Value first = arg_extreme(Function::Maximum, reshape(x, shape), axes[0], false);
+  return reshape(cast(equal(iota(call.graph(), shape, axes[0]), first), x.dtype()), x.shape());
+}
 
 }  // namespace
 
@@ -81,11 +89,7 @@ void add_reductions(Ops& ops) {
           [](const Call& call) { return softmax(call.input(0), softmax_axes(call)); });
   ops.add("LogSoftmax", floats, {"axis"},
           [](const Call& call) { return log_softmax(call.input(0), softmax_axes(call)); });
-  ops.add("GlobalAveragePool", floats, {},
-          [](const Call& call) { return mean(call.input(0), spatial_axes(call.input(0))); });
-  ops.add("GlobalMaxPool", floats, {}, [](const Call& call) {
-    return reduce(Function::Maximum, call.input(0), spatial_axes(call.input(0)));
-  });
+  ops.add("Hardmax", floats, {"axis"}, hardmax);
 }
 
 }  // namespace castiron::onnx

@@ -1,0 +1,110 @@
+// Fused ops, spelled out again so that our own passes fuse them as they see fit.
+#include "builder/gather.hpp"
+#include "builder/product.hpp"
+#include "builder/reduction.hpp"
+#include "import/onnx/activations.hpp"
+#include "import/onnx/layers.hpp"
+#include "import/onnx/microsoft/converters.hpp"
+#include "import/onnx/sliding.hpp"
+
+namespace castiron::onnx {
+namespace microsoft {
+namespace {
+
+double epsilon_of(const Call& call) { return call.real("epsilon", 1e-12F); }
+
+Value normalised(const Call& call, Op kind, Value x, size_t scale) {
+  return normalise(kind, x, {normalise_axis(-1, x.rank())}, epsilon_of(call)) * call.input(scale);
+}
+
+std::vector<Value> skip_norm(const Call& call, Op kind) {
+  const bool centres = kind == Op::LayerNorm;
+  const Value x = plus_input(call.input(0), call, centres ? 4 : 3) + call.input(1);
+  const Value y = normalised(call, kind, x, 2);
+  const Value wide = cast(x, DType::Float32);
+  const Axes last = {x.rank() - 1};
+  const Value centre =
+      centres ? mean(wide, last)
+              : full(call.graph(), Scalar::from_real(DType::Float32, 0), mean(wide, last).shape());
+  return {centres ? plus_input(y, call, 3) : y, centre,
+          inverse_deviation(wide - centre, last, epsilon_of(call)), x};
+}
+
+std::vector<Value> embed_norm(const Call& call) {
+  const Value ids = call.input(0);
+  if (ids.rank() != 2) fail(Fault::Model, "expected [batch, length], but found {}", ids->type);
+  const Value positions = call.optional_input(8) ? call.input(8) : iota(call.graph(), {ids.size(1)}, 0);
+  Value x = take(call.input(2), ids, 0) + take(call.input(3), positions, 0);
+  if (call.optional_input(1)) x = x + take(call.input(4), call.input(1), 0);
+  const Value mask = call.optional_input(7);
+  const Value lengths =
+      mask ? squeeze(sum(cast(equal(reshape(mask, ids.shape()), scalar_like(mask, 1)), DType::Int32), {1}),
+                     {1})
+           : full(call.graph(), Scalar::from_integer(DType::Int32, 0), {ids.size(0)});
+  return {plus_input(normalised(call, Op::LayerNorm, x, 5), call, 6), lengths, x};
+}
+
+Value fused_matmul(const Call& call) {
+  const auto operand = [&](size_t input, std::string_view moves_batch, std::string_view transposes) {
+    Value x = call.input(input);
+    if (call.flag(moves_batch)) x = move_axis(x, 0, -2);
+    return call.flag(transposes) && x.rank() > 1 ? move_axis(x, -1, -2) : x;
+  };
+  return matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB")) *
+         call.real("alpha", 1);
+}
+
+Value activated(const Call& call, Value x, const std::function<std::optional<double>(size_t)>& parameter) {
+  const auto name = call.optional_attribute<std::string>("activation");
+  return name ? activation_named(*name, parameter)(x) : x;
+}
+
+Value fused_conv(const Call& call) {
+  const auto given = call.optional_attribute<std::vector<double>>("activation_params");
+  return activated(call, plus_input(conv(call), call, 3), [&](size_t i) {
+    return given && i < given->size() ? std::optional((*given)[i]) : std::nullopt;
+  });
+}
+
+Value fused_gemm(const Call& call) {
+  return activated(call, gemm(call), [&](size_t i) {
+    if (i == 0) return call.optional_attribute<double>("activation_alpha");
+    const auto beta = call.optional_attribute<double>("activation_beta");
+    return beta ? beta : call.optional_attribute<double>("activation_gamma");
+  });
+}
+
+}  // namespace
+
+void add_fusions(Ops& ops) {
+  for (const auto& [op, function] :
+       {std::pair("Gelu", Function::Gelu), {"BiasGelu", Function::Gelu}, {"FastGelu", Function::GeluTanh}}) {
+    ops.add(op, floats, {}, [function = function](const Call& call) {
+      return unary(function, plus_input(call.input(0), call, 1));
+    });
+  }
+  ops.add("QuickGelu", floats, {"alpha"}, [](const Call& call) {
+    return activation_named("Swish", [&](size_t) { return call.real("alpha", 1.702F); })(call.input(0));
+  });
+  ops.add("SkipLayerNormalization", floats, {"epsilon"},
+          [](const Call& call) { return skip_norm(call, Op::LayerNorm); });
+  ops.add("SkipSimplifiedLayerNormalization", floats, {"epsilon"},
+          [](const Call& call) { return skip_norm(call, Op::RmsNorm); });
+  ops.add("EmbedLayerNormalization", integers, {"epsilon", "mask_index_type"}, embed_norm);
+  ops.add("FusedMatMul", floats, {"alpha", "transA", "transB", "transBatchA", "transBatchB"}, fused_matmul);
+  ops.add("FusedConv", floats, sliding_attributes({"group", "activation", "activation_params"}), fused_conv);
+  ops.add("FusedGemm", floats,
+          {"alpha", "beta", "transA", "transB", "activation", "activation_alpha", "activation_beta",
+           "activation_gamma"},
+          fused_gemm);
+}
+
+}  // namespace microsoft
+
+void add_microsoft(Ops& ops) {
+  Ops own = ops.of_domain("com.microsoft");
+  for (const auto add : {microsoft::add_attention, microsoft::add_fusions, microsoft::add_quantized})
+    add(own);
+}
+
+}  // namespace castiron::onnx

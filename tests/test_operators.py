@@ -1,0 +1,89 @@
+"""Each op's attributes and optional inputs, on symbolic sizes, against ONNX Runtime or NumPy."""
+
+import numpy as np
+import pytest
+
+import castiron
+from devices import DEVICES, TUNED_DEVICES, assert_same, compile_without_gpu, oracle, relative_error
+from graphs.building import f32, i64, normal
+from operators import NODES
+from operators.building import node
+
+ONE_OF_EACH = list({name.split("-")[0]: name for name in NODES}.values())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", NODES)
+def test_one_engine_matches_at_every_shape(name, device):
+    model, feeds = NODES[name]()
+    engine, expected = castiron.compile(model, device=device), oracle(model)
+    for feed in feeds:
+        assert_same(engine.run(feed), expected(feed))
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_cuda_kernels_compile(name):
+    assert compile_without_gpu(*NODES[name]()).report.compilations > 0
+
+
+TRANSFORMS = {(0, 0): np.fft.fft, (1, 0): np.fft.ifft, (0, 1): np.fft.rfft, (1, 1): np.fft.irfft}
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+@pytest.mark.parametrize(("inverse", "onesided"), TRANSFORMS)
+@pytest.mark.parametrize("lengths", [[1, 7, 20, 601], [1200], [1031]], ids=["symbolic", "composite", "prime"])
+def test_dft_matches_numpy(lengths, inverse, onesided, device):
+    parts = 1 if onesided and not inverse else 2
+    feeds = [{"x": normal(n)(2, n * 3 // 4 + 2, 3, parts), "n": i64(n)} for n in lengths]
+    length = "n" if len(lengths) > 1 else i64(lengths[0])
+    model, given = node("DFT", ["x", length, i64(1)], feeds, inverse=inverse, onesided=onesided)
+    engine = castiron.compile(model, device=device)
+    for feed, n in zip(given, lengths, strict=True):
+        wanted = TRANSFORMS[inverse, onesided](feed["x"].astype(np.float64) @ np.array([1, 1j][:parts]), n, 1)
+        stacked = np.stack([wanted.real, wanted.imag] if np.iscomplexobj(wanted) else [wanted], -1)
+        assert relative_error(engine(**feed), stacked) < 2e-6
+
+
+@pytest.mark.parametrize("scale", [0.6, 1 / 3, 1.5])
+def test_resize_by_a_simple_fraction_needs_one_variant(scale):
+    model, feeds = node(
+        "Resize", ["x", None, f32([1, scale])], [{"x": normal(n)(1, n)} for n in range(3, 40)]
+    )
+    engine, expected = castiron.compile(model, device="cpu"), oracle(model)
+    for feed in feeds:
+        assert_same(engine.run(feed), expected(feed))
+    assert engine.report.compilations == 1
+
+
+@pytest.mark.parametrize(
+    ("equation", "complaint"),
+    [
+        ("ij", "a term for each of 2"),
+        ("ijk,jk", "does not fit"),
+        ("i?,jk", "letters and one ellipsis"),
+        ("ij,jk->iz", "no operand has"),
+        ("ij,jk->ii", "a letter twice"),
+        ("ij,ik->jk", "do not broadcast"),
+    ],
+)
+def test_einsum_explains_a_bad_equation(equation, complaint):
+    model, _ = node("Einsum", ["a", "b"], [{"a": normal(0)(2, 3), "b": normal(0)(3, 4)}], equation=equation)
+    with pytest.raises(castiron.ModelError, match=complaint):
+        castiron.compile(model, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("tensor_scatter-linear", {"at": i64([7])}),
+        ("roi_align-avg-2-16", {"at": i64([1])}),
+        ("roi_align-avg-0-16", {"boxes": f32([[0, 0, 1e9, 5]])}),
+        ("reverse_sequence-0", {"lengths": i64([9])}),
+        ("stft-1-1", {"step": i64(0)}),
+        ("loss-NegativeLogLikelihoodLoss-sum", {"target": i64([[0, 4]])}),
+    ],
+)
+def test_position_out_of_range_is_an_input_error(name, change):
+    model, feeds = NODES[name]()
+    with pytest.raises(castiron.InputError):
+        castiron.compile(model, device="cpu").run(feeds[0] | change)
