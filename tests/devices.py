@@ -22,7 +22,7 @@ def compile_without_gpu(model, feeds=(), architecture=90, **options):
     """Generates and compiles the CUDA kernels of each variant that the feeds need. The engine cannot run."""
     settings = make_options(device="cuda", **options)
     settings.architecture = architecture
-    engine = castiron.Engine(_core.Engine(*source_of(model), settings), options.get("precision", "exact"))
+    engine = castiron.Engine(_core.Engine(*source_of(model), settings))
     for feed in feeds:
         try:
             engine.run(feed)  # one that only rearranges sequences needs no kernel

@@ -3,12 +3,12 @@
 
 #include <nanobind/nanobind.h>
 
-#include "import/source_graph.hpp"
+#include "import/model.hpp"
 
 namespace castiron::python {
 
-// A Source, or else ONNX as bytes: its content, or its path, which need not be UTF-8. Needs the GIL.
-SourceGraph read_model(nanobind::handle model, bool is_path);
+// A Source, or else a model as bytes: its content, or its path, which need not be UTF-8. Needs the GIL.
+Model read_model(nanobind::handle model, bool is_path);
 
 void bind_source(nanobind::module_& module);
 void bind_engine(nanobind::module_& module);

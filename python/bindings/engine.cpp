@@ -9,6 +9,7 @@
 
 #include "bindings.hpp"
 #include "import/converter.hpp"
+#include "import/iron/file.hpp"
 
 namespace nb = nanobind;
 
@@ -75,6 +76,48 @@ void bind_options(nb::module_& module) {
       });
 }
 
+using States = decltype(Notes::states);
+
+Notes notes_with(const Engine& engine, std::string calling, States states) {
+  Notes notes = engine.notes();
+  notes.calling = std::move(calling);
+  notes.states = std::move(states);
+  return notes;
+}
+
+void bind_saving(nb::class_<Engine>& engines) {
+  engines.def("precision", [](const Engine& engine) { return engine.notes().precision; })
+      .def("calling", [](const Engine& engine) { return engine.notes().calling; })
+      .def("provenance", [](const Engine& engine) { return engine.notes().provenance; })
+      .def("metadata", [](const Engine& engine) { return engine.notes().metadata; })
+      .def("states",
+           [](const Engine& engine) {
+             std::map<std::string, std::tuple<int, Extents, nb::bytes>> states;
+             for (const auto& [name, state] : engine.notes().states) {
+               states[name] = {static_cast<int>(state.dtype()), state.shape(),
+                               nb::bytes(state.data(), state.byte_size())};
+             }
+             return states;
+           })
+      .def("save",
+           [](const Engine& engine, const nb::bytes& path, std::string calling, States states) {
+             const std::string target(path.c_str(), path.size());
+             const nb::gil_scoped_release released;
+             iron::write_file(engine.source(), notes_with(engine, std::move(calling), std::move(states)),
+                              target);
+           })
+      .def("to_bytes", [](const Engine& engine, std::string calling, States states) {
+        std::vector<std::byte> file;
+        {
+          const nb::gil_scoped_release released;
+          iron::write(
+              engine.source(), notes_with(engine, std::move(calling), std::move(states)),
+              [&](std::span<const std::byte> bytes) { file.insert(file.end(), bytes.begin(), bytes.end()); });
+        }
+        return nb::bytes(file.data(), file.size());
+      });
+}
+
 void bind_call(nb::module_& module) {
   nb::class_<KernelSummary>(module, "Kernel")
       .def_ro("kind", &KernelSummary::kind)
@@ -110,10 +153,12 @@ void bind_call(nb::module_& module) {
 void bind_engine(nb::module_& module) {
   bind_options(module);
   bind_call(module);
-  nb::class_<Engine>(module, "Engine")
+  nb::class_<Engine> engines(module, "Engine");
+  bind_saving(engines);
+  engines
       .def("__init__",
            [](Engine* engine, nb::handle model, bool is_path, const Options& options) {
-             SourceGraph source = read_model(model, is_path);
+             Model source = read_model(model, is_path);
              const nb::gil_scoped_release released;
              new (engine) Engine(std::move(source), options);
            })

@@ -8,7 +8,7 @@
 
 #include "bindings.hpp"
 #include "import/converter.hpp"
-#include "import/onnx/reader.hpp"
+#include "import/file_kind.hpp"
 
 namespace nb = nanobind;
 
@@ -67,16 +67,20 @@ void add_node(SourceGraph& source, std::string dialect, std::string op, std::str
 
 }  // namespace
 
-SourceGraph read_model(nb::handle model, bool is_path) {
-  if (nb::isinstance<SourceGraph>(model)) return nb::cast<const SourceGraph&>(model);
+Model read_model(nb::handle model, bool is_path) {
+  if (nb::isinstance<SourceGraph>(model)) return {nb::cast<const SourceGraph&>(model)};
   const auto bytes = nb::cast<nb::bytes>(model);
   const std::string_view content(bytes.c_str(), bytes.size());
   const nb::gil_scoped_release released;
-  return is_path ? onnx::read_file(std::string(content))
-                 : onnx::read_bytes(std::as_bytes(std::span(content)));
+  return is_path ? read_model_file(std::string(content))
+                 : read_model_bytes(std::as_bytes(std::span(content)));
 }
 
 void bind_source(nb::module_& module) {
+  module.def("identify", [](const nb::bytes& path) {
+    const FoundModel found = find_model({path.c_str(), path.size()});
+    return std::pair(nb::bytes(found.path.data(), found.path.size()), to_string(found.kind));
+  });
   nb::class_<Tensor>(module, "Tensor")
       .def("__init__", [](Tensor* tensor, int dtype, const Extents& shape, uintptr_t address) {
         new (tensor) Tensor(to_dtype(dtype), shape);

@@ -4,6 +4,7 @@ from castiron import _logging
 from castiron._compile import compile
 from castiron._engine import Engine, Port, Report
 from castiron._errors import DeviceError, Error, InputError, InternalError, ModelError, UnsupportedError
+from castiron._load import load
 
 _logging.honour_log_variable()
 
@@ -20,4 +21,5 @@ __all__ = [
     "Report",
     "UnsupportedError",
     "compile",
+    "load",
 ]

@@ -5,7 +5,7 @@ from typing import Any
 from castiron import _core
 from castiron._engine import Engine
 from castiron._errors import InputError, UnsupportedError
-from castiron._options import make_options
+from castiron._options import AS_SAVED, make_options
 
 
 def source_of(model: Any) -> tuple[bytes, bool]:
@@ -27,7 +27,7 @@ def compile(
     example_inputs: Any = None,
     *,
     device: Any = "auto",
-    precision: str = "exact",
+    precision: str = AS_SAVED,
     keep_fp32: Iterable[str] = (),
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     dynamic_shapes: Any = None,
@@ -70,4 +70,4 @@ def compile(
         tune=tune,
         cache_dir=cache_dir,
     )
-    return Engine(_core.Engine(source, is_path, options), precision)
+    return Engine(_core.Engine(source, is_path, options))

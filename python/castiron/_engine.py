@@ -2,6 +2,7 @@ import collections
 import dataclasses
 import difflib
 import operator
+import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from castiron import _core
 from castiron._arrays import HOST, NUMPY, kind_of
 from castiron._dtypes import CODES, DTYPES
-from castiron._errors import InputError
+from castiron._errors import InputError, UnsupportedError
 from castiron._layout import flatten, refuse_buffers_for_lists, regroup, spread
 from castiron._streams import choose_stream
 
@@ -97,9 +98,9 @@ class Engine:
     `castiron.compile` makes one.
     """
 
-    def __init__(self, core: _core.Engine, precision: str) -> None:
+    def __init__(self, core: _core.Engine) -> None:
         self._core = core
-        self._precision = precision
+        self._precision = core.precision()
         self._device_name, self._device = core.device()
         self.inputs = _ports(core.inputs())
         self.outputs = _ports(core.outputs())
@@ -168,6 +169,35 @@ class Engine:
     def synchronize(self) -> None:
         """Waits for this thread's runs on a GPU. Raises InputError if one met an index out of range."""
         self._core.synchronize()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes an engine file, which `castiron.load` opens on any machine. A file that is there stays whole
+        until the new one replaces it."""
+        self._check_savable()
+        self._core.save(os.fsencode(path), *self._calling())
+
+    def to_bytes(self) -> bytes:
+        """The content of the file that `save` writes."""
+        self._check_savable()
+        return self._core.to_bytes(*self._calling())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as its file. It comes back on the same kind of device if there is one, else on the CPU."""
+        from castiron._load import unpickle
+
+        return unpickle, (self.to_bytes(), self._device_name)
+
+    def _calling(self) -> tuple[str, dict[str, _core.Tensor]]:
+        """The calling structure as JSON, and the values that it keeps from call to call."""
+        return self._core.calling(), {}
+
+    def _check_savable(self) -> None:
+        if ops := self.report.fallback_ops:
+            raise UnsupportedError(
+                f"this engine runs {', '.join(ops)} in the source framework, and a file holds no code. "
+                "To save it, teach Castiron those ops with @castiron.converter, or use outputs= to stop "
+                "before them. Else save the source model with its framework, and compile it where it is used."
+            )
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))

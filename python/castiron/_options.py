@@ -14,6 +14,14 @@ from castiron import _core
 from castiron._errors import DeviceError, InputError
 
 
+class _Unstated(str):
+    """A default that can be told from the same word given by a caller."""
+
+
+# The precision of an engine file is the one that it was saved with, unless the caller states one.
+AS_SAVED: str = _Unstated("exact")
+
+
 @functools.cache
 def find_cuda_libraries() -> None:
     """Tells the core where NVIDIA's wheels and toolkit keep their libraries."""
@@ -28,7 +36,7 @@ def find_cuda_libraries() -> None:
 
 
 @functools.cache
-def _best_device() -> str:
+def best_device() -> str:
     find_cuda_libraries()
     for ordinal, (name, architecture, _) in enumerate(_core.cuda_devices()):
         if architecture < 80:
@@ -42,7 +50,7 @@ def _best_device() -> str:
 
 
 def _set_device(options: _core.Options, device: Any) -> None:
-    name = _best_device() if device == "auto" else str(device)
+    name = best_device() if device == "auto" else str(device)
     if match := re.fullmatch(r"cuda(?::(\d{1,4}))?", name):
         find_cuda_libraries()
         options.device, options.ordinal = _core.Device.cuda, int(match[1] or 0)
@@ -77,7 +85,7 @@ def default_cache_dir() -> str:
 def make_options(
     *,
     device: Any = "auto",
-    precision: str = "exact",
+    precision: str = AS_SAVED,
     keep_fp32: Iterable[str] = (),
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     outputs: Iterable[str] | None = None,
@@ -91,7 +99,8 @@ def make_options(
         raise InputError(f"precision must be one of {list(_core.Precision.__members__)}, not {precision!r}.")
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
         raise InputError(f"threads must be a whole number from 1 to 1024, not {threads!r}.")
-    options.precision = _core.Precision[precision]
+    if not isinstance(precision, _Unstated):
+        options.precision = _core.Precision[precision]
     options.keep_fp32 = _names("keep_fp32", keep_fp32)
     options.outputs = _names("outputs", outputs)
     options.threads = threads or 0

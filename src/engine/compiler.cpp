@@ -49,8 +49,11 @@ std::shared_ptr<const Outline> outline_of(const SourcePort& input) {
   return input.shape ? std::make_shared<const Outline>(Outline{*input.shape}) : nullptr;
 }
 
-Compiler::Compiler(SourceGraph source, Options options)
-    : options_(std::move(options)), model_(with_options(std::move(source), options_)) {
+Compiler::Compiler(Model model, Options options)
+    : options_(std::move(options)),
+      model_(with_options(std::move(model.graph), options_)),
+      notes_(std::move(model.notes)) {
+  settle_options(options_, notes_);
   if (options_.threads == 0) options_.threads = available_cores();
   backend_ = make_backend(options_);
 }

@@ -37,10 +37,11 @@ using VariantPtr = std::shared_ptr<const Variant>;
 // Not thread-safe. It must outlive its variants.
 class Compiler {
  public:
-  Compiler(SourceGraph source, Options options);
+  Compiler(Model model, Options options);
 
   const Routine& model() const { return model_; }
   const SourceGraph& source() const { return *model_; }
+  const Notes& notes() const { return notes_; }
   const Options& options() const { return options_; }
   Backend& backend() const { return *backend_; }
 
@@ -61,6 +62,7 @@ class Compiler {
 
   Options options_;
   Routine model_;
+  Notes notes_;
   std::unique_ptr<Backend> backend_;
 };
 

@@ -43,8 +43,8 @@ std::vector<KernelSummary> kernels_of(const std::vector<VariantPtr>& variants) {
 
 }  // namespace
 
-Engine::Engine(SourceGraph source, Options options)
-    : compiler_(std::move(source), std::move(options)),
+Engine::Engine(Model model, Options options)
+    : compiler_(std::move(model), std::move(options)),
       store_(compiler_),
       outputs_(compiler_.source().outputs) {
   check_support(compiler_.source());

@@ -48,9 +48,10 @@ class Engine {
     std::vector<VariantPtr> stages_;
   };
 
-  Engine(SourceGraph source, Options options);
+  Engine(Model model, Options options);
 
   const SourceGraph& source() const { return compiler_.source(); }
+  const Notes& notes() const { return compiler_.notes(); }
   const std::vector<SourcePort>& inputs() const { return source().inputs; }
   const std::vector<SourcePort>& outputs() const { return outputs_; }
   const Backend& backend() const { return compiler_.backend(); }

@@ -1,12 +1,15 @@
 #include "engine/options.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "import/names.hpp"
 #include "support/error.hpp"
 
 namespace castiron {
 namespace {
+
+constexpr std::array<std::string_view, 4> precision_names = {"exact", "tf32", "fp16", "bf16"};
 
 void override_shape(SourcePort& input, const std::vector<SourceAxis>& axes) {
   if (!input.shape) input.shape.emplace(axes.size());
@@ -32,6 +35,30 @@ bool provides(const SourceGraph& source, const std::string& name) {
 }
 
 }  // namespace
+
+std::string to_string(Precision precision) {
+  return std::string(precision_names[static_cast<int>(precision)]);
+}
+
+std::optional<Precision> precision_named(std::string_view name) {
+  const auto* found = std::ranges::find(precision_names, name);
+  if (found == precision_names.end()) return std::nullopt;
+  return static_cast<Precision>(found - precision_names.begin());
+}
+
+void settle_options(Options& options, Notes& notes) {
+  if (!options.precision)
+    options.precision = precision_named(notes.precision.empty() ? "exact" : notes.precision);
+  if (!options.precision) {
+    fail(Fault::Unsupported,
+         "the engine was saved with the precision {}, which this version of Castiron does not know. Upgrade "
+         "Castiron, or ask for another precision.",
+         quote(notes.precision));
+  }
+  if (options.keep_fp32.empty()) options.keep_fp32 = notes.keep_fp32;
+  notes.precision = to_string(*options.precision);
+  notes.keep_fp32 = options.keep_fp32;
+}
 
 void apply_options(SourceGraph& source, const Options& options) {
   for (const auto& [name, axes] : options.shapes) {

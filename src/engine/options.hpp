@@ -2,14 +2,19 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "import/source_graph.hpp"
+#include "import/model.hpp"
 
 namespace castiron {
 
 enum class Precision : uint8_t { Exact, Tf32, Fp16, Bf16 };
+
+// As in "fp16".
+std::string to_string(Precision precision);
+std::optional<Precision> precision_named(std::string_view name);
 
 struct Options {
   enum class Device : uint8_t { Cpu, Cuda, Reference };
@@ -19,7 +24,8 @@ struct Options {
   // If not 0, kernels are compiled for this compute capability, as in 90, with no GPU at hand. Such an engine
   // cannot run.
   int architecture = 0;
-  Precision precision = Precision::Exact;
+  // If these two are not given, they are what an engine file was saved with, and else exact.
+  std::optional<Precision> precision;
   std::vector<std::string> keep_fp32;
   std::map<std::string, std::vector<SourceAxis>> shapes;
   std::vector<std::string> outputs;  // empty for the model's own
@@ -27,6 +33,9 @@ struct Options {
   bool tune = false;
   std::string cache_dir;  // empty for no cache
 };
+
+// Fills in the options that were left to the model, and records them all in its notes.
+void settle_options(Options& options, Notes& notes);
 
 // Applies `shapes` and `outputs` to a model, and drops the nodes that it then does not need.
 void apply_options(SourceGraph& source, const Options& options);

@@ -4,6 +4,8 @@ import argparse
 import re
 from typing import Any
 
+from castiron._options import AS_SAVED
+
 
 def _shape(text: str) -> tuple[str, list[int | str]]:
     name, equals, axes = text.rpartition("=")
@@ -17,10 +19,10 @@ def _shape(text: str) -> tuple[str, list[int | str]]:
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument("model", help="a model's file, or a folder that holds one")
     group = parser.add_argument_group("compiling")
     group.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or reference")
-    group.add_argument("--precision", default="exact", choices=["exact", "tf32", "fp16", "bf16"])
+    group.add_argument("--precision", default=AS_SAVED, choices=["exact", "tf32", "fp16", "bf16"])
     group.add_argument(
         "--keep-fp32", action="append", default=[], metavar="GLOB", help="nodes to leave in float32"
     )

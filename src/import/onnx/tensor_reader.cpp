@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "import/file_kind.hpp"
 #include "import/onnx/element_type.hpp"
 #include "import/onnx/wire.hpp"
 #include "support/arithmetic.hpp"
@@ -21,12 +22,6 @@ struct Fields {
   std::map<std::string, std::string> external;
   bool is_external = false;
 };
-
-std::pair<std::string, std::string> read_entry(Message message) {
-  std::pair<std::string, std::string> entry;
-  while (const uint32_t field = message.next()) (field == 1 ? entry.first : entry.second) = message.string();
-  return entry;
-}
 
 Fields read_fields(Message message) {
   Fields fields;
@@ -100,6 +95,17 @@ int64_t number_at(const std::map<std::string, std::string>& keys, const std::str
   if (number < 0)
     fail(Fault::Model, "the {} of its external data is {}, which is no size", key, quote(digits));
   return number;
+}
+
+std::shared_ptr<const MappedFile> map_weights(const std::filesystem::path& path,
+                                              const std::string& location) {
+  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
+    fail(Fault::Model, "the model keeps its weights in {}, which is missing. Put that file beside the model.",
+         quote(location));
+  }
+  auto file = std::make_shared<const MappedFile>(path.string());
+  refuse_pointer(file->bytes(), quote(path.string()));
+  return file;
 }
 
 }  // namespace
@@ -176,7 +182,7 @@ std::shared_ptr<const std::byte> TensorReader::map_external(const std::map<std::
     fail(Fault::Model, "its external data {} is outside the model's folder", quote(location));
   }
   auto& file = files_[relative.string()];
-  if (!file) file = std::make_shared<MappedFile>((*folder_ / relative).string());
+  if (!file) file = map_weights(*folder_ / relative, location);
   const int64_t offset = number_at(keys, "offset", 0);
   if (number_at(keys, "length", size) != size || checked_add(offset, size) > std::ssize(file->bytes())) {
     fail(Fault::Model, "it needs {} bytes from offset {} of {}, which has {}. The file may be truncated.",

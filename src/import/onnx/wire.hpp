@@ -22,6 +22,7 @@ class Message {
   std::string string() { return as_utf8(std::string(bytes())); }
   int64_t integer() { return expect(Wire::varint).get_int64(); }
   float single() { return expect(Wire::fixed32).get_float(); }
+  double real() { return expect(Wire::fixed64).get_double(); }
 
   // A repeated field may come packed, or one element at a time.
   void append_integers(std::vector<int64_t>& to) {
@@ -33,7 +34,7 @@ class Message {
     for (const float value : reader_.get_packed_float()) to.push_back(value);
   }
   void append_doubles(std::vector<double>& to) {
-    if (!is_packed()) return to.push_back(expect(Wire::fixed64).get_double());
+    if (!is_packed()) return to.push_back(real());
     for (const double value : reader_.get_packed_double()) to.push_back(value);
   }
 
@@ -49,5 +50,12 @@ class Message {
 
   protozero::pbf_reader reader_;
 };
+
+// A key and its value.
+inline std::pair<std::string, std::string> read_entry(Message message) {
+  std::pair<std::string, std::string> entry;
+  while (const uint32_t field = message.next()) (field == 1 ? entry.first : entry.second) = message.string();
+  return entry;
+}
 
 }  // namespace castiron::onnx

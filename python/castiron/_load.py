@@ -1,0 +1,38 @@
+import os
+from typing import Any
+
+from castiron import _core
+from castiron._compile import compile
+from castiron._engine import Engine
+from castiron._errors import InputError, ModelError
+from castiron._options import best_device
+
+# The others are opened by their frameworks, which may run code from the file.
+_ONLY_DATA = ("iron", "onnx", "graphdef", "unknown")
+
+
+def load(file: str | os.PathLike[str] | bytes | bytearray | memoryview, **options: Any) -> Engine:
+    """Opens what `Engine.save` or `Engine.to_bytes` wrote, and compiles it for this machine. It runs no code
+    from the file.
+
+    The options are those of `compile`. `precision` and `keep_fp32` default to what the file was saved with.
+    """
+    if isinstance(file, str | os.PathLike):
+        if (kind := _core.identify(os.fsencode(file))[1]) not in _ONLY_DATA:
+            raise ModelError(
+                f"{os.fspath(file)!r} is not an engine file, but of the format {kind!r}, which its framework "
+                "must open. If you trust it, use castiron.compile."
+            )
+    elif not isinstance(file, bytes | bytearray | memoryview):
+        raise InputError(
+            f"expected the path or the bytes of an engine file, but got a {type(file).__name__}."
+        )
+    return compile(file, **options)
+
+
+def unpickle(content: bytes, device: str) -> Engine:
+    """Pickles name this function, so it must keep its name and its module."""
+    if device.startswith("cuda"):
+        is_present = best_device() != "cpu" and int(device.partition(":")[2]) < len(_core.cuda_devices())
+        device = device if is_present else "auto"
+    return load(content, device=device)

@@ -1,0 +1,207 @@
+#include <algorithm>
+
+#include "import/iron/description.hpp"
+#include "import/onnx/wire.hpp"
+#include "support/arithmetic.hpp"
+
+namespace castiron::iron {
+namespace {
+
+using onnx::Message;
+
+constexpr int nesting_limit = 64;
+
+[[noreturn]] void needs_newer(const std::string& what) {
+  fail(Fault::Unsupported, "it has {}, which this version of Castiron does not know. Upgrade Castiron.",
+       what);
+}
+
+void skip(Message& message, uint32_t field, std::string_view within) {
+  if (field < first_skippable_field) needs_newer(text("field {} in {}", field, within));
+  message.skip();
+}
+
+DType dtype_named(const std::string& name) {
+  for (int code = 0; code < dtype_count; ++code) {
+    if (to_string(static_cast<DType>(code)) == name) return static_cast<DType>(code);
+  }
+  needs_newer("the dtype " + quote(name));
+}
+
+// Calls `read` at each item of a message that is only a list.
+template <class Read>
+void for_each_item(Message list, const Read& read) {
+  while (const uint32_t field = list.next())
+    field == ListField::Item ? read(list) : skip(list, field, "a list");
+}
+
+SourceAxis read_axis(Message message) {
+  SourceAxis axis;
+  while (const uint32_t field = message.next()) {
+    switch (field) {
+      case AxisField::Size: axis.size = message.integer(); break;
+      case AxisField::Name: axis.name = message.string(); break;
+      default: skip(message, field, "an axis");
+    }
+  }
+  if (axis.size.value_or(0) < 0) fail(Fault::Model, "an axis has a negative size");
+  return axis;
+}
+
+SourcePort read_port(Message message) {
+  SourcePort port;
+  while (const uint32_t field = message.next()) {
+    switch (field) {
+      case PortField::Name: port.name = message.string(); break;
+      case PortField::Dtype: port.dtype = dtype_named(message.string()); break;
+      case PortField::Shape:
+        port.shape.emplace();
+        for_each_item(Message(message.bytes()),
+                      [&](Message& axes) { port.shape->push_back(read_axis(Message(axes.bytes()))); });
+        break;
+      case PortField::IsSequence: port.is_sequence = message.integer() != 0; break;
+      case PortField::IsOptional: port.is_optional = message.integer() != 0; break;
+      default: skip(message, field, "an input or output");
+    }
+  }
+  return port;
+}
+
+class Reader {
+ public:
+  Reader(std::span<const std::byte> data, std::shared_ptr<const void> owner)
+      : data_(data), owner_(std::move(owner)) {}
+
+  Model read_model(Message message) const {
+    Model model;
+    Notes& notes = model.notes;
+    while (const uint32_t field = message.next()) {
+      switch (field) {
+        case ModelField::Graph: model.graph = read_graph(Message(message.bytes()), 0); break;
+        case ModelField::Precision: notes.precision = message.string(); break;
+        case ModelField::KeepFp32: notes.keep_fp32.push_back(message.string()); break;
+        case ModelField::Calling: notes.calling = message.string(); break;
+        case ModelField::State: notes.states.insert(read_tensor(Message(message.bytes()))); break;
+        case ModelField::Provenance: notes.provenance.insert(read_entry(Message(message.bytes()))); break;
+        case ModelField::Metadata: notes.metadata.insert(read_entry(Message(message.bytes()))); break;
+        default: skip(message, field, "the model");
+      }
+    }
+    // They outlive the compilation, after which the file may change.
+    for (auto& [name, state] : notes.states) state = state.copy();
+    for (const SourcePort& input : model.graph.inputs) {
+      if (!input.dtype) fail(Fault::Model, "the input {} has no dtype", quote(input.name));
+    }
+    return model;
+  }
+
+ private:
+  SourceGraph read_graph(Message message, int depth) const {
+    if (depth > nesting_limit) fail(Fault::Model, "subgraphs are nested more than {} deep", nesting_limit);
+    SourceGraph graph;
+    while (const uint32_t field = message.next()) {
+      switch (field) {
+        case GraphField::Input: graph.inputs.push_back(read_port(Message(message.bytes()))); break;
+        case GraphField::Output: graph.outputs.push_back(read_port(Message(message.bytes()))); break;
+        case GraphField::Weight: graph.weights.insert(read_tensor(Message(message.bytes()))); break;
+        case GraphField::Node: graph.nodes.push_back(read_node(Message(message.bytes()), depth)); break;
+        default: skip(message, field, "a graph");
+      }
+    }
+    return graph;
+  }
+
+  SourceNode read_node(Message message, int depth) const {
+    SourceNode node;
+    while (const uint32_t field = message.next()) {
+      switch (field) {
+        case NodeField::Dialect: node.dialect = message.string(); break;
+        case NodeField::Op: node.op = message.string(); break;
+        case NodeField::Version: node.version = static_cast<int>(message.integer()); break;
+        case NodeField::Name: node.name = message.string(); break;
+        case NodeField::Input: node.inputs.push_back(message.string()); break;
+        case NodeField::Output: node.outputs.push_back(message.string()); break;
+        case NodeField::Attribute:
+          node.attributes.insert(read_attribute(Message(message.bytes()), depth));
+          break;
+        default: skip(message, field, "a node");
+      }
+    }
+    return node;
+  }
+
+  std::pair<std::string, SourceAttribute> read_attribute(Message message, int depth) const {
+    std::string name;
+    SourceAttribute value = Unreadable{"has no value"};
+    while (const uint32_t field = message.next()) {
+      switch (field) {
+        case AttributeField::Name: name = message.string(); break;
+        case AttributeField::Integer: value = message.integer(); break;
+        case AttributeField::Real: value = message.real(); break;
+        case AttributeField::String: value = std::string(message.bytes()); break;
+        case AttributeField::Tensor: value = read_tensor(Message(message.bytes())).second; break;
+        case AttributeField::Integers:
+          for_each_item(Message(message.bytes()),
+                        [&to = value.emplace<Extents>()](Message& list) { list.append_integers(to); });
+          break;
+        case AttributeField::Reals:
+          for_each_item(Message(message.bytes()), [&to = value.emplace<std::vector<double>>()](
+                                                      Message& list) { list.append_doubles(to); });
+          break;
+        case AttributeField::Strings:
+          for_each_item(Message(message.bytes()), [&to = value.emplace<std::vector<std::string>>()](
+                                                      Message& list) { to.emplace_back(list.bytes()); });
+          break;
+        case AttributeField::Graph:
+          value = std::make_shared<const SourceGraph>(read_graph(Message(message.bytes()), depth + 1));
+          break;
+        case AttributeField::Reference: value = Reference{message.string()}; break;
+        case AttributeField::Unreadable: value = Unreadable{message.string()}; break;
+        default: skip(message, field, "an attribute");
+      }
+    }
+    return {std::move(name), std::move(value)};
+  }
+
+  std::pair<std::string, Tensor> read_tensor(Message message) const {
+    std::string name;
+    std::optional<DType> dtype;
+    Extents shape;
+    int64_t offset = 0;
+    while (const uint32_t field = message.next()) {
+      switch (field) {
+        case TensorField::Name: name = message.string(); break;
+        case TensorField::Dtype: dtype = dtype_named(message.string()); break;
+        case TensorField::Shape: message.append_integers(shape); break;
+        case TensorField::Offset: offset = message.integer(); break;
+        default: skip(message, field, "a tensor");
+      }
+    }
+    if (!dtype || std::ranges::any_of(shape, [](int64_t size) { return size < 0; }))
+      fail(Fault::Model, "the tensor {} has no dtype, or a negative size in its shape {}", quote(name),
+           shape);
+    const int64_t size = checked_multiply(checked_product(shape), byte_width(*dtype));
+    if (offset < 0 || offset % alignment != 0 || checked_add(offset, size) > std::ssize(data_)) {
+      fail(Fault::Model,
+           "the tensor {} needs {} bytes from offset {}, which must be aligned, but there are {}",
+           quote(name), size, offset, data_.size());
+    }
+    return {std::move(name), Tensor(*dtype, std::move(shape), {owner_, data_.data() + offset})};
+  }
+
+  std::span<const std::byte> data_;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace
+
+Model read_description(std::string_view message, std::span<const std::byte> data,
+                       const std::shared_ptr<const void>& owner) {
+  try {
+    return Reader(data, owner).read_model(Message({message.data(), message.size()}));
+  } catch (const protozero::exception&) {
+    fail(Fault::Model, "the engine file's description is malformed. Build it again from its model.");
+  }
+}
+
+}  // namespace castiron::iron

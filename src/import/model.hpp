@@ -1,0 +1,39 @@
+// The way in for every model that comes as a file or as bytes.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "import/source_graph.hpp"
+
+namespace castiron {
+
+// What travels with a graph, without being part of it.
+struct Notes {
+  // The options that an engine file was saved with. An empty precision means "exact".
+  std::string precision;
+  std::vector<std::string> keep_fp32;
+  // JSON that says how the source model is called. Only the front end that wrote it reads it.
+  std::string calling;
+  // The values of the inputs that this JSON keeps from call to call.
+  std::map<std::string, Tensor, std::less<>> states;
+  // Under "producer", "name", "domain", "version", "description" and "graph_description".
+  std::map<std::string, std::string> provenance;
+  // The keys and values of the model's author.
+  std::map<std::string, std::string> metadata;
+};
+
+struct Model {
+  SourceGraph graph;
+  Notes notes;
+};
+
+// The format is told by content. The path may be that of a folder that holds one model.
+Model read_model_file(const std::string& path);
+// Copies the bytes.
+Model read_model_bytes(std::span<const std::byte> bytes);
+
+}  // namespace castiron

@@ -1,0 +1,174 @@
+"""An engine file gives the source model's answers, or is refused. It never harms what is there."""
+
+import os
+import pickle
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import castiron
+from devices import DEVICES, assert_same, oracle
+from graphs import CASES
+from graphs.building import f32, i64, model, normal
+
+VERSION_1 = Path(__file__).parent / "files/version_1.iron"
+
+
+def scaling(rows, factor=1):
+    """A model whose weights take 4 KB for each row."""
+    weights = np.full((rows, 1024), factor, np.float32)
+    return model("g (int64[N] i) => (float[N,1024] y) { y = Gather(w, i) }", w=weights)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["encoder_layer", "squeeze_and_excite_block", "bool_logic_symbolic_batch"])
+def test_a_saved_engine_gives_the_answers_of_its_model(tmp_path, name, device):
+    source, feeds = CASES[name]()
+    original = castiron.compile(source, device="cpu")
+    original.save(tmp_path / "m.iron")
+    engine = castiron.load(tmp_path / "m.iron", device=device)
+    assert (engine.inputs, engine.outputs) == (original.inputs, original.outputs)
+    assert engine.to_bytes() == (tmp_path / "m.iron").read_bytes()
+    for feed in feeds:
+        assert_same(engine.run(feed), oracle(source)(feed))
+
+
+def test_a_file_of_version_1_still_runs():
+    """It holds a loop, a sequence, an optional, weights of three dtypes, and the options."""
+    engine = castiron.load(VERSION_1, device="cpu")
+    assert [str(port) for port in engine.inputs] == [
+        "'x': float32[batch, 2]",
+        "'steps': int64[]",
+        "'more': sequence of float32[more[0]]",
+        "'unit': optional float32[]",
+    ]
+    assert engine.report.precision == "tf32"
+    results = engine.run({"x": f32([[1, -2]]), "steps": 3, "more": [f32([1]), f32([2, 3])], "unit": None})
+    assert {name: value.tolist() for name, value in results.items()} == {
+        "product": [[-2.5, 1]],  # x times [[1, 2], [3, 4]] plus [0, 7], with what is negative halved
+        "doubled": [[8, -16]],
+        "joined": [1, 2, 3],
+        "has_unit": False,
+    }
+
+
+def test_the_options_are_saved_and_may_be_overridden(tmp_path):
+    source, feeds = CASES["encoder_layer"]()
+    options = {"precision": "fp16", "keep_fp32": ["mask*"], "shapes": {"x": [2, "tokens", 32]}}
+    saved = castiron.compile(source, device="cpu", outputs=["masked"], **options).to_bytes()
+    engine = castiron.load(saved, device="cpu", threads=1)
+    assert engine.report.precision == "fp16" and engine.inputs[0].shape == (2, "tokens", 32)
+    assert list(engine.run(feeds[1])) == ["masked"]
+    assert b"mask*" in engine.to_bytes()
+    assert castiron.compile(saved, device="cpu").report.precision == "fp16"
+    assert castiron.load(saved, device="cpu", precision="exact").report.precision == "exact"
+    assert len(saved) < len(castiron.compile(source, device="cpu").to_bytes()) * 0.7
+
+
+def test_equal_weights_are_stored_once():
+    w = normal(0)(64, 64)
+    source = model("g (float[N,64] x) => (float[N,64] y) { h = MatMul(x, a)\n y = MatMul(h, b) }", a=w, b=w)
+    assert w.nbytes < len(castiron.compile(source, device="cpu").to_bytes()) < w.nbytes + 1024
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_engine_pickles_as_its_file(device):
+    source, feeds = CASES["encoder_layer"]()
+    original = castiron.compile(source, device=device)
+    pickled = pickle.dumps(original)
+    assert original.to_bytes() in pickled
+    assert pickle.loads(pickled).report.device == original.report.device
+    assert_same(pickle.loads(pickled).run(feeds[0]), oracle(source)(feeds[0]))
+
+
+def test_a_pickle_from_a_missing_gpu_runs_where_it_can():
+    restore, (content, _) = castiron.compile(scaling(1, 7), device="cpu").__reduce__()
+    assert restore(content, "cuda:99")([0])[0, 0] == 7
+
+
+def test_every_flipped_bit_and_every_truncation_is_detected():
+    whole = VERSION_1.read_bytes()
+    for bit in range(len(whole) * 8):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(castiron.ModelError, match="damaged"):
+            castiron.load(damaged, device="cpu")
+    for cut in [*(whole[:length] for length in range(7, len(whole))), whole + b"\n"]:
+        with pytest.raises(castiron.ModelError, match="truncated"):
+            castiron.load(cut, device="cpu")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_copying_over_a_small_file_changes_nothing(tmp_path, device):
+    castiron.compile(scaling(4), device="cpu").save(tmp_path / "m.iron")
+    engine = castiron.load(tmp_path / "m.iron", device=device)
+    for content in (castiron.compile(scaling(4, 2), device="cpu").to_bytes(), b""):
+        (tmp_path / "m.iron").write_bytes(content)
+        assert engine([3]).sum() == 1024 and engine(i64([])).shape == (0, 1024)
+        assert castiron.load(engine.to_bytes(), device="cpu")([3]).sum() == 1024
+
+
+def test_copying_over_a_mapped_file_changes_no_answer(tmp_path):
+    path = tmp_path / "m.iron"
+    castiron.compile(scaling(9000, 2), device="cpu").save(tmp_path / "other.iron")
+    castiron.compile(scaling(9000), device="cpu").save(path)
+    engine = castiron.load(path, device="cpu")
+    for overwrite in (lambda: shutil.copyfile(tmp_path / "other.iron", path), lambda: path.write_bytes(b"")):
+        overwrite()
+        assert engine([8999, 0]).sum() == 2048
+        for needs_the_weights in (lambda: engine(i64([])), engine.to_bytes):
+            with pytest.raises(castiron.ModelError, match="has changed"):
+                needs_the_weights()
+
+
+def test_saving_over_the_file_that_an_engine_came_from(tmp_path):
+    onnx.save(scaling(4, 3), tmp_path / "model")
+    (tmp_path / "model").chmod(0o640)
+    (tmp_path / "link").symlink_to("model")
+    engine = castiron.compile(tmp_path / "model", device="cpu")
+    engine.save(tmp_path / "link")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "model").stat().st_mode & 0o777 == 0o640
+    assert (tmp_path / "model").read_bytes() == engine.to_bytes()
+    assert engine(i64([])).shape == (0, 1024) and engine([1])[0, 0] == 3
+
+
+def test_a_full_disk_leaves_the_old_file_whole(tmp_path):
+    shutil.copy(VERSION_1, tmp_path / "m.iron")
+    engine = castiron.compile(scaling(64), device="cpu")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(castiron.DeviceError, match=r"m\.iron.*too large"):
+            engine.save(tmp_path / "m.iron")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert os.listdir(tmp_path) == ["m.iron"] and (tmp_path / "m.iron").read_bytes() == VERSION_1.read_bytes()
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_old_file_whole(tmp_path):
+    """The kernel kills the process as its write passes the limit."""
+    onnx.save(scaling(64), tmp_path / "m.onnx")
+    shutil.copy(VERSION_1, tmp_path / "m.iron")
+    script = """if True:
+        import castiron, resource, signal
+        engine = castiron.compile("m.onnx", device="cpu")
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        engine.save("m.iron")"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -signal.SIGXFSZ
+    assert (tmp_path / "m.iron").read_bytes() == VERSION_1.read_bytes()
+
+
+def test_a_place_that_cannot_be_written(tmp_path):
+    engine = castiron.compile(scaling(1), device="cpu")
+    for path, words in [(tmp_path / "absent/m.iron", "No such file"), (tmp_path, "not a regular file")]:
+        with pytest.raises(castiron.InputError, match=words):
+            engine.save(path)
