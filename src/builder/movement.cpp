@@ -72,7 +72,9 @@ Value squeeze(Value x, const Axes& axes) {
 
 Value unsqueeze(Value x, const Axes& axes) {
   Shape shape = x.shape();
-  for (const int axis : axes) shape.insert(shape.begin() + axis, 1);
+  for (const int axis : axes) {
+    shape.insert(shape.begin() + normalise_axis(axis, static_cast<int>(shape.size()) + 1), 1);
+  }
   return reshape(x, shape);
 }
 

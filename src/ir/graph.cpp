@@ -79,6 +79,12 @@ Uses::Uses(const Graph& graph) : users_(graph.nodes().size()), outputs_(graph.no
   }
 }
 
+const Dim& Value::size(int axis) const {
+  if (axis < -rank() || axis >= rank())
+    fail(Fault::Model, "expected {} to have an axis {}", node_->type, axis);
+  return shape()[axis < 0 ? axis + rank() : axis];
+}
+
 Value view_base(Value value) {
   while (is_view(value->op)) value = value.input(0);
   return value;

@@ -140,8 +140,8 @@ class Value {
   DType dtype() const;
   const Shape& shape() const;
   int rank() const { return static_cast<int>(shape().size()); }
-  // A negative axis counts from the end.
-  const Dim& size(int axis) const { return shape()[axis < 0 ? axis + rank() : axis]; }
+  // A negative axis counts from the end. A ModelError if there is no such axis.
+  const Dim& size(int axis) const;
   Dim count() const { return product(shape()); }
   Graph& graph() const;
   Value input(int position) const;
