@@ -19,6 +19,10 @@ Where the specification and the runtimes differ, or it leaves a choice:
 - `Resize` with `align_corners` and a scale that gives no whole size aligns the corners of the unrounded size,
   as ONNX's tests do. If the model's producer is PyTorch or one of ONNX Runtime's tools, it aligns those of
   the rounded size, as they do.
+- A `Loop` ends when its body's condition is false even if the node has no `cond` input, as in ONNX Runtime.
+- A float that a 4-bit or 2-bit integer cannot hold is cast to 0, as in ml_dtypes.
+- Of two updates that replace one element in a scatter, the later wins. `TopK` takes NaN as the largest.
+- A random op with a `seed` draws the same numbers at every call, and one without draws afresh.
 - `Resize` of integers truncates a linear result, and rounds and saturates a cubic or antialiased one.
 - The indices of `MaxUnpool` count through the shape that it would have without `output_shape`.
 - `DynamicQuantizeLinear` gives zeros a scale of 1.
@@ -43,7 +47,10 @@ GROUPS = {
 
 if __name__ == "__main__":
     print(INTRODUCTION)
-    operators = sorted(_core.operators(), key=lambda row: row[0] != "onnx")
+    # Our own dialect is for the builders to write.
+    operators = sorted(
+        (row for row in _core.operators() if row[0] != "castiron"), key=lambda row: row[0] != "onnx"
+    )
     for dialect, rows in itertools.groupby(operators, key=lambda row: row[0]):
         print(f"\n## {dialect}\n\n| Op | First input | Attributes |\n|---|---|---|")
         for _, op, dtypes, attributes in rows:

@@ -10,6 +10,13 @@ namespace castiron::python {
 // A Source, or else a model as bytes: its content, or its path, which need not be UTF-8. Needs the GIL.
 Model read_model(nanobind::handle model, bool is_path);
 
+using AxisList = std::optional<std::vector<std::pair<std::optional<int64_t>, std::string>>>;
+
+DType to_dtype(int code);
+SourcePort to_port(std::string name, std::optional<int> dtype, const AxisList& axes);
+SourceAttribute to_attribute(nanobind::handle value);
+
+void bind_builder(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
 void bind_engine(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);

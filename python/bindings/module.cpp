@@ -48,6 +48,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(castiron::python::translate);
   castiron::set_log_sink(castiron::python::log_to_python);
   castiron::python::bind_source(module);
+  castiron::python::bind_builder(module);
   castiron::python::bind_engine(module);
   castiron::python::bind_devices(module);
 }

@@ -15,7 +15,12 @@ namespace nb = nanobind;
 namespace castiron::python {
 namespace {
 
-using AxisList = std::optional<std::vector<std::pair<std::optional<int64_t>, std::string>>>;
+template <class Item>
+bool holds_only(nb::handle items) {
+  return std::all_of(items.begin(), items.end(), [](nb::handle item) { return nb::isinstance<Item>(item); });
+}
+
+}  // namespace
 
 DType to_dtype(int code) {
   ensure(code >= 0 && code < dtype_count, "a dtype's code is out of range");
@@ -29,11 +34,6 @@ SourcePort to_port(std::string name, std::optional<int> dtype, const AxisList& a
   std::vector<SourceAxis>& shape = port.shape.emplace();
   for (const auto& [size, axis_name] : *axes) shape.push_back({size, axis_name});
   return port;
-}
-
-template <class Item>
-bool holds_only(nb::handle items) {
-  return std::all_of(items.begin(), items.end(), [](nb::handle item) { return nb::isinstance<Item>(item); });
 }
 
 SourceAttribute to_attribute(nb::handle value) {
@@ -54,6 +54,8 @@ SourceAttribute to_attribute(nb::handle value) {
   }
   return Unreadable{text("is {}, which cannot be represented", nb::repr(value).c_str())};
 }
+
+namespace {
 
 void add_node(SourceGraph& source, std::string dialect, std::string op, std::string name,
               std::vector<std::string> inputs, std::vector<std::string> outputs, const nb::dict& attributes,

@@ -3,17 +3,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from castiron import _core
+from castiron._builder import Builder
 from castiron._engine import Engine
 from castiron._errors import InputError, UnsupportedError
 from castiron._options import AS_SAVED, make_options
 
 
-def source_of(model: Any) -> tuple[bytes, bool]:
+def source_of(model: Any) -> tuple[bytes | _core.Source, bool]:
     """The model's bytes or its path, and whether it is the path."""
     if isinstance(model, str | os.PathLike):
         return os.fsencode(model), True
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model), False
+    if isinstance(model, Builder):
+        return model._source(), False
     if type(model).__name__ == "ModelProto":
         return model.SerializeToString(), False
     raise UnsupportedError(

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "import/names.hpp"
+#include "import/native/converters.hpp"
 #include "import/onnx/converters.hpp"
 #include "import/scope.hpp"
 
@@ -103,6 +104,7 @@ std::optional<std::string> Registry::objection(const SourceNode& node) const {
 Registry& registry() {
   static Registry* const all = [] {
     auto* filled = new Registry;
+    native::add_converters(*filled);
     onnx::add_converters(*filled);
     return filled;
   }();
