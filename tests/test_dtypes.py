@@ -102,3 +102,27 @@ def test_float32_functions_are_accurate_across_their_range(device):
     source = one_node_each([helper.make_node(op, ["x"], [op]) for op in expected], x.dtype, "x")
     for name, result in castiron.compile(source, device=device).run({"x": x}).items():
         np.testing.assert_allclose(result, expected[name], rtol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_float32_arithmetic_after_a_product_of_halves_stays_float32(device):
+    builder = castiron.Builder()
+    scale, shift = np.float32([1 / 3] * 8), np.float32([100.01] * 8)
+    product = builder.input("x", "float16", ["N", 8]) @ np.eye(8, dtype=np.float16)
+    builder.output("y", product.astype("float32") * scale + shift)
+    x = np.arange(16, dtype=np.float16).reshape(2, 8)
+    np.testing.assert_allclose(castiron.compile(builder, device=device)(x), x * scale + shift, rtol=1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", ALL, ids=str)
+def test_sorting_is_stable_with_nan_last(dtype, device):
+    if dtype in FLOATS:
+        x = np.array([0, -0.0, np.nan, 1.5, -np.inf, -np.nan, np.inf, -1.5, 0, 1e-7, 1.5], dtype)
+    else:
+        limits = np.iinfo(dtype if dtype in INTEGERS else np.uint8)
+        x = np.array([1, limits.max, 0, limits.min, limits.max // 2 + 1, 1, limits.max], dtype)
+    builder = castiron.Builder()
+    builder.output("order", builder.argsort(builder.input("x", dtype, ["N"])))
+    expected = np.argsort(x.astype(np.float64) if dtype in FLOATS else x, kind="stable")
+    np.testing.assert_array_equal(castiron.compile(builder, device=device)(x), expected)

@@ -7,7 +7,7 @@ from conformance import PASSED, WRONG, node_tests, outcome, plain, with_castiron
 from devices import DEVICES, compile_without_gpu
 
 GROUPS = 16
-LEAST_PASSING = 50  # in each group
+LEAST_PASSING = 110  # in each group, of 117 or 118
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -35,6 +35,19 @@ bool can_absorb_scale(const Affine& affine) {
   return !affine.scale && is_constant_within(affine.product.input(1), 255);
 }
 
+// Whether a float32 value goes only through more arithmetic with constants, and then back to `half`. If not,
+// the model wants float32's accuracy of it, which a product of halves does not have.
+bool returns_to(DType half, Value value, const Uses& uses) {
+  while (uses.is_private(value)) {
+    const Value user = uses.of(value)[0];
+    if (user.is(Op::Cast)) return user.dtype() == half;
+    if (!user.is(Function::Add) && !user.is(Function::Multiply)) break;
+    if (!is_channel_constant(user.input(user.input(0) == value ? 1 : 0))) break;
+    value = user;
+  }
+  return false;
+}
+
 }  // namespace
 
 GraphPtr fold_scales(const Graph& graph) {
@@ -45,7 +58,8 @@ GraphPtr fold_scales(const Graph& graph) {
     if ((old.is(Op::Conv) || (old.is(Op::MatMul) && old.input(1).rank() == 2)) && is_weight(old.input(1))) {
       affines[old->id] = {old, {}, {}};
     }
-    if (old.is(Op::Cast) && continues(old.input(0)) && old.dtype() == widened(old.input(0).dtype())) {
+    if (old.is(Op::Cast) && continues(old.input(0)) && old.dtype() == widened(old.input(0).dtype()) &&
+        returns_to(old.input(0).dtype(), old, rewriter.uses())) {
       affines[old->id] = affines[old.input(0)->id];
     }
     // Arithmetic in halves is left to the epilogue, unless a wider scale follows it, as a batch norm follows

@@ -153,9 +153,69 @@ class Generator:
         space = [(n + 2) // stride + 1 if isinstance(n, int) else f"conv{stride}({n})" for n in shape[2:]]
         return self.bounded(name, dtype), dtype, [shape[0], filters, *space]
 
+    def order(self, x, dtype, shape, axis):
+        """Running sums, or the elements in sorted order."""
+        if self.random.random() < 0.5:
+            flags = {name: self.random.randint(0, 1) for name in ("exclusive", "reverse")}
+            return self.bounded(self.node("CumSum", x, self.constant(axis), **flags), dtype), dtype, shape
+        name = self.node(
+            "TopK",
+            x,
+            self.node("Shape", x, start=axis, end=axis + 1),
+            axis=axis,
+            largest=self.random.randint(0, 1),
+        )
+        self.nodes[-1].output.append(f"{name}_positions")
+        return name, dtype, shape
+
+    def scatter(self, x, dtype, shape, axis):
+        padded = self.node("Pad", x, self.constant([2, 2]), "", self.constant([axis]))
+        updates = self.node("Expand", self.partner(dtype, shape), self.node("Shape", x))
+        reduction = self.random.choice(["none", "add", "min"])
+        name = self.node(
+            "ScatterElements",
+            padded,
+            self.node("Cast", x, to=TensorProto.INT32),
+            updates,
+            axis=axis,
+            reduction=reduction,
+        )
+        return self.resized(self.bounded(name, dtype), dtype, shape, axis, lambda n: n + 4, "pad4")
+
+    def compress(self, x, dtype, shape, axis):
+        """Keeps the slices that sum to more than 0, so that the size depends on the data."""
+        others = self.constant([other for other in range(len(shape)) if other != axis])
+        sums = self.node(
+            "ReduceSum",
+            self.node("Cast", x, to=TensorProto.INT32),
+            others,
+            keepdims=0,
+            noop_with_empty_axes=1,
+        )
+        name = self.node(
+            "Compress", x, self.node("Greater", sums, self.constant(0, TensorProto.INT32)), axis=axis
+        )
+        return name, dtype, [*shape[:axis], f"kept({name})", *shape[axis + 1 :]]
+
+    def detour(self, x, dtype, shape, axis):
+        """Through a dtype that wraps, or that is only stored."""
+        other = self.random.choice(
+            [
+                TensorProto.BOOL,
+                TensorProto.INT8,
+                TensorProto.UINT8,
+                TensorProto.BFLOAT16,
+                TensorProto.FLOAT8E4M3FN,
+                TensorProto.INT4,
+            ]
+        )
+        moved, _, shape = self.transpose(self.node("Cast", x, to=other), other, shape, axis)
+        return self.bounded(self.node("Cast", moved, to=dtype), dtype), dtype, shape
+
     def grow(self):
         steps = [self.pointwise] * 4 + [self.transpose, self.reshape, self.slice, self.pad, self.concat]
         steps += [self.gather, self.reduce, self.reduce, self.matmul, self.conv]
+        steps += [self.order, self.scatter, self.compress, self.detour]
         modest = [
             value
             for value in self.values
@@ -188,4 +248,4 @@ def random_graph(seed):
         }
         for sizes in ({"A": 9, "B": 4}, {"A": made.random.randint(0, 2), "B": made.random.randint(0, 9)})
     ]
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), feeds
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), feeds
