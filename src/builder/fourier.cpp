@@ -18,10 +18,12 @@ constexpr int64_t longest_direct = 512;
 // cos(2 pi steps / period). The integers are reduced first, so a long transform loses no accuracy.
 Value cosine(Value steps, const Dim& period, DType dtype) {
   Graph& graph = steps.graph();
-  const Value angles = cast(iota(graph, {period}, 0), DType::Float64) * (2 * std::numbers::pi) /
-                       size_as(graph, period, DType::Float64);
-  return take(cast(unary(Function::Cos, angles), dtype),
-              binary(Function::Modulo, steps, size_scalar(graph, period)), 0, {.checked = false});
+  const Value turns = cast(iota(graph, {period}, 0), DType::Float64) / size_as(graph, period, DType::Float64);
+  // As a sine, it is exactly 0 at a quarter turn. A stray 1e-17 there would flip the phase of a real bin.
+  const Value table =
+      unary(Function::Sin, (unary(Function::Abs, turns - 0.5) - 0.25) * (2 * std::numbers::pi));
+  return take(cast(table, dtype), binary(Function::Modulo, steps, size_scalar(graph, period)), 0,
+              {.checked = false});
 }
 
 // Multiplies the complex x by exp(2 pi i steps / period). `steps` ends with an axis of size 1.

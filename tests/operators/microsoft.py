@@ -204,6 +204,15 @@ def dynamic_quantize_matmul(dtype):
     )
 
 
+@sweep(direction=["forward", "bidirectional"], columns=[(), (16,)])
+def dynamic_quantize_lstm(direction, columns):
+    n = 1 + (direction == "bidirectional")
+    coded = [x for _ in "WR" for x in (scales(n, *columns) / 4, np.full((n, *columns), 120, np.uint8))]
+    inputs = ["x", w(np.uint8, n, 3, 16), w(np.uint8, n, 4, 16), r(n, 32), None, None, None, None, *coded]
+    feeds = [{"x": r(length, 1, 3)} for length in (1, 4)]
+    return node("ms.DynamicQuantizeLSTM", inputs, feeds, "yhc", hidden_size=4, direction=direction)
+
+
 ROWS = [{"a": w(np.uint8, n, 9), "b": w(np.uint8, n, 9)} for n in (1, 4)]
 
 

@@ -4,11 +4,14 @@
 #include "builder/pointwise.hpp"
 #include "import/onnx/activations.hpp"
 #include "import/onnx/converters.hpp"
+#include "import/onnx/quantized.hpp"
 
 namespace castiron::onnx {
 namespace {
 
 using Kind = RecurrentCell::Kind;
+
+bool is_quantized(const Call& call) { return call.node().op == "DynamicQuantizeLSTM"; }
 
 // The activations of every pass, end to end. Each takes the next alpha and beta only if it has a use for
 // them.
@@ -32,6 +35,7 @@ RecurrentCell cell_of(const Call& call, Kind kind, size_t pass) {
                      .clip = call.optional_attribute<double>("clip"),
                      .resets_after_product = call.flag("linear_before_reset"),
                      .couples_forget = call.flag("input_forget")};
+  if (is_quantized(call)) cell.before_product = [](Value x) { return dequantize(quantize_dynamically(x)); };
   if (kind == Kind::Lstm) cell.gates = {0, 2, 3, 1};
   const std::vector<Activation> all = activations_of(call);
   if (all.empty()) return cell;
@@ -45,9 +49,19 @@ RecurrentCell cell_of(const Call& call, Kind kind, size_t pass) {
   return cell;
 }
 
+// Quantized weights are transposed, and have a scale and zero point for each direction or each column.
+Value weights_of(const Call& call, size_t input) {
+  const Value weights = call.input(input);
+  if (!is_quantized(call)) return weights;
+  const auto parameter = [&](size_t at) {
+    return reshape_inferring(call.input(at), {weights.size(0), 1, -1});
+  };
+  return move_axis(dequantize({weights, parameter(6 + 2 * input), parameter(7 + 2 * input)}), 1, 2);
+}
+
 Recurrence pass_of(const Call& call, Kind kind, size_t pass, const std::vector<bool>& directions) {
   const auto own = [&](size_t input, int axis = 0) {
-    const Value all = call.optional_input(input);
+    const Value all = input < 3 ? weights_of(call, input) : call.optional_input(input);
     if (!all) return Value();
     const Value checked = with_size(all, axis, std::ssize(directions), "a weight or state");
     return squeeze(slice_exactly(checked, axis, static_cast<int64_t>(pass), 1), {axis});
@@ -59,13 +73,12 @@ Recurrence pass_of(const Call& call, Kind kind, size_t pass, const std::vector<b
                         .state_weights = own(2),
                         .hidden = own(5, state_axis),
                         .memory = own(6, state_axis)};
-  Dim hidden = call.input(2).size(normalise_axis(2, call.input(2).rank()));
+  Dim hidden = recurrence.state_weights.size(1);
   if (const auto given = call.optional_attribute<int64_t>("hidden_size")) {
     recurrence.state_weights = with_size(recurrence.state_weights, 1, hidden = *given, "R");
   }
   if (const Value biases = own(3)) {
-    const std::vector<Value> parts =
-        split(reshape_inferring(biases, {-1}), 0, Shape(2, floor_div(biases.count(), 2)));
+    const std::vector<Value> parts = split(biases, 0, Shape(2, floor_div(biases.count(), 2)));
     recurrence.input_bias = parts[0];
     recurrence.state_bias = parts[1];
   }
@@ -103,15 +116,16 @@ std::vector<Value> recurrent_op(const Call& call, Kind kind) {
 }  // namespace
 
 void add_recurrent(Ops& ops) {
-  const auto add = [&](std::string op, Kind kind, std::vector<std::string_view> attributes) {
+  const auto add = [](Ops domain, std::string op, Kind kind, std::vector<std::string_view> attributes) {
     attributes.insert(attributes.begin(), {"activation_alpha", "activation_beta", "activations", "clip",
                                            "direction", "hidden_size", "layout"});
-    ops.add(std::move(op), floats, std::move(attributes),
-            [kind](const Call& call) { return recurrent_op(call, kind); });
+    domain.add(std::move(op), floats, std::move(attributes),
+               [kind](const Call& call) { return recurrent_op(call, kind); });
   };
-  add("RNN", Kind::Plain, {});
-  add("GRU", Kind::Gru, {"linear_before_reset"});
-  add("LSTM", Kind::Lstm, {"input_forget"});
+  add(ops, "RNN", Kind::Plain, {});
+  add(ops, "GRU", Kind::Gru, {"linear_before_reset"});
+  add(ops, "LSTM", Kind::Lstm, {"input_forget"});
+  add(ops.of_domain("com.microsoft"), "DynamicQuantizeLSTM", Kind::Lstm, {"input_forget"});
 }
 
 }  // namespace castiron::onnx

@@ -12,6 +12,10 @@ using Kind = RecurrentCell::Kind;
 
 int gate_count(Kind kind) { return kind == Kind::Plain ? 1 : kind == Kind::Gru ? 3 : 4; }
 
+Value weigh(const RecurrentCell& cell, Value x, Value weights) {
+  return matmul(cell.before_product ? cell.before_product(x) : x, transpose(weights, {1, 0}));
+}
+
 // What the loop's body knows of a pass: its cell, and where its values lie in the loop's lists.
 struct Plan {
   RecurrentCell cell;
@@ -55,9 +59,7 @@ class Step {
  private:
   Value capture(size_t position) const { return call_.input(captures_ + position); }
   Value projected() const { return widen(call_.input(scanned_ + plan_.projected)); }
-  static Value times(Value x, Value weights) {
-    return widen(matmul(cast(x, weights.dtype()), transpose(weights, {1, 0})));
-  }
+  Value times(Value x, Value weights) const { return widen(weigh(cell_, cast(x, weights.dtype()), weights)); }
   Value summed() const { return times(hidden_, weights_) + projected(); }
   Value part(Value all, int gate, int axis = 1) const {
     return slice_exactly(all, axis, size_ * cell_.gates[gate], size_);
@@ -148,7 +150,7 @@ Plan add_pass(Looping& looping, Value x, Value is_active, const Recurrence& pass
     bias = bias ? bias + concat(parts, 0) : concat(parts, 0);
   }
   const Value weights = with_size(pass.input_weights, 0, size * gates, "the input weights");
-  const Value projected = matmul(in_order(pass, x), transpose(weights, {1, 0}));
+  const Value projected = weigh(cell, in_order(pass, x), weights);
   plan.projected = append(looping.scanned, bias ? projected + bias : projected);
   if (is_active) plan.is_active = append(looping.scanned, in_order(pass, is_active));
   return plan;

@@ -26,6 +26,7 @@ struct RecurrentCell {
   Activation gate_activation;
   Activation candidate_activation;
   Activation cell_activation;
+  Activation before_product;         // if given, applies to whatever the weights multiply, as quantizing does
   std::optional<double> clip;        // bounds what the gates and the candidate are made from
   bool resets_after_product = true;  // of a GRU
   bool couples_forget = false;       // an LSTM's forget gate is one minus its input gate
