@@ -1,12 +1,22 @@
 """Each op's attributes and optional inputs, on symbolic sizes, against ONNX Runtime or NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import castiron
-from devices import DEVICES, TUNED_DEVICES, assert_same, compile_without_gpu, oracle, relative_error
-from graphs.building import f32, i64, normal
-from operators import NODES
+from devices import (
+    DEVICES,
+    TUNED_DEVICES,
+    assert_same,
+    compile_without_gpu,
+    needs_gpu,
+    oracle,
+    relative_error,
+)
+from graphs.building import f32, i32, i64, normal, retyped
+from operators import NEWEST, NODES
 from operators.building import node
 
 ONE_OF_EACH = list({name.split("-")[0]: name for name in NODES}.values())
@@ -19,6 +29,56 @@ def test_one_engine_matches_at_every_shape(name, device):
     engine, expected = castiron.compile(model, device=device), oracle(model)
     for feed in feeds:
         assert_same(engine.run(feed), expected(feed))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", NEWEST)
+def test_matches_the_reference_where_onnxruntime_cannot_run(name, device):
+    model, feeds = NEWEST[name]
+    engine, reference = castiron.compile(model, device=device), ReferenceEvaluator(model)
+    for feed in feeds:
+        assert_same(
+            engine.run(feed), dict(zip(reference.output_names, reference.run(None, feed), strict=True))
+        )
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+@pytest.mark.parametrize(
+    ("dtype", "limit"), [(np.float16, 4e-3), (ml_dtypes.bfloat16, 4e-2), (np.float64, 1e-5)]
+)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "attention-1-bool-0.0", "conv_transpose-(2,2)-(2,3)-2", "det", "grid_sample-cubic-zeros-0-2", "lrn-3",
+        "ms_group_query_attention-rotary-0", "recurrence-LSTM-bidirectional-1",
+        "resize_filter-cubic-1-1-sizes", "roi_align-avg-0-16", "stft-1-1",
+    ],
+)  # fmt: skip
+def test_other_float_types_are_close_to_float32(name, dtype, limit, device):
+    model, feeds = NODES[name]()
+    feed = {key: x.astype(dtype) if x.dtype == np.float32 else x for key, x in feeds[1].items()}
+    results = castiron.compile(retyped(model, dtype), device=device).run(feed)
+    for key, wanted in oracle(model)({key: x.astype(feeds[1][key].dtype) for key, x in feed.items()}).items():
+        assert results[key].dtype == dtype
+        assert relative_error(results[key], wanted) <= limit, key
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
+@pytest.mark.parametrize("name", ["matmul_integer-uint8-700", "conv_integer-1-64"])
+def test_reduced_precision_leaves_integer_products_exact(name, precision):
+    model, feeds = NODES[name]()
+    assert_same(
+        castiron.compile(model, device="cuda", precision=precision).run(feeds[0]), oracle(model)(feeds[0])
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_lstm_over_no_tokens_gives_no_outputs(device):
+    model, feeds = NODES["recurrence-LSTM-bidirectional-0"]()
+    results = castiron.compile(model, device=device).run({"x": feeds[1]["x"][:0]})
+    zeros = np.zeros((2, 4, 4), np.float32)
+    assert_same(results, {"y": np.zeros((0, 2, 4, 4), np.float32), "h": zeros, "c": zeros})
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
@@ -86,4 +146,16 @@ def test_einsum_explains_a_bad_equation(equation, complaint):
 def test_position_out_of_range_is_an_input_error(name, change):
     model, feeds = NODES[name]()
     with pytest.raises(castiron.InputError):
+        castiron.compile(model, device="cpu").run(feeds[0] | change)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [("rotary_embedding-0-0", {"x": f32(1)}), ("recurrence-RNN-forward-1", {"lengths": i32(4)})],
+)
+def test_missing_axis_is_reported(name, change):
+    model, feeds = NODES[name]()
+    for port in model.graph.input:
+        port.type.tensor_type.ClearField("shape")
+    with pytest.raises(castiron.Error, match=r"to have an axis|axis 1 is out of range"):
         castiron.compile(model, device="cpu").run(feeds[0] | change)

@@ -35,7 +35,7 @@ Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved) {
     fail(Fault::Model, "cannot rotate {} by the cosines {} and sines {}", x->type, cosines->type,
          sines->type);
   }
-  const Dim pairs = cosines.size(2);
+  const Dim& pairs = cosines.size(2);
   const std::vector<Value> parts = split(x, 3, {pairs * 2, x.size(3) - pairs * 2});
   const int member = interleaved ? 4 : 3;
   const auto spread = [&](Value angles) {

@@ -65,7 +65,7 @@ Value directly(Value x, const Spectrum& spectrum) {
 // Cooley and Tukey's split of a length into two factors.
 Value by_factors(Value x, int64_t outer, int64_t inner, int sign) {
   Graph& graph = x.graph();
-  const Dim rows = x.size(0);
+  const Dim& rows = x.size(0);
   const Value columns =
       transpose(reshape(padded_to(x, outer * inner), {rows, outer, inner, x.size(2)}), {0, 2, 1, 3});
   const Value first = spectrum_of(reshape(columns, {rows * inner, outer, x.size(2)}), {outer, outer, sign});

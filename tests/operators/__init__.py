@@ -2,5 +2,6 @@
 
 from operators import attention, images, layers, microsoft, quantized, sequences
 from operators.building import NODES
+from operators.newest import NEWEST
 
-__all__ = ["NODES", "attention", "images", "layers", "microsoft", "quantized", "sequences"]
+__all__ = ["NEWEST", "NODES", "attention", "images", "layers", "microsoft", "quantized", "sequences"]

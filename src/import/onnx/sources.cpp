@@ -103,7 +103,8 @@ void add_sources(Ops& ops) {
   ops.add("Shape", any_tensor, {"start", "end"}, shape_of);
   ops.add("Size", any_tensor, {},
           [](const Call& call) { return size_scalar(call.graph(), call.input(0).count()); });
-  ops.add("Range", numbers, {}, range);
+  // Halves are counted in float32, which is all that stash_type can ask for.
+  ops.add("Range", numbers, {"stash_type"}, range);
   ops.add("EyeLike", all_dtypes, {"dtype", "k"}, eye_like);
   ops.add("Trilu", all_dtypes, {"upper"}, triangle);
 }

@@ -39,7 +39,7 @@ std::vector<Value> eliminate(const Call& step) {
 Value determinant(const Call& call, Value x) {
   if (x.rank() < 2) fail(Fault::Model, "expected matrices, but found {}", x->type);
   const Shape batch(x.shape().begin(), x.shape().end() - 2);
-  const Dim size = x.size(-1);
+  const Dim& size = x.size(-1);
   const Value matrices = reshape(widen(with_size(x, -2, size, "a matrix")), {product(batch), size, size});
   const Value ones = full(call.graph(), Scalar::from_real(matrices.dtype(), 1), {product(batch), 1, 1});
   const Looping looping{
