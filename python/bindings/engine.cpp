@@ -10,6 +10,7 @@
 #include "bindings.hpp"
 #include "import/converter.hpp"
 #include "import/iron/file.hpp"
+#include "interruptible.hpp"
 
 namespace nb = nanobind;
 
@@ -21,7 +22,7 @@ using ArrayFields = std::tuple<uintptr_t, int, Extents, int>;
 using AxisFields = std::pair<std::optional<int64_t>, std::string>;
 using PortFields =
     std::tuple<std::string, std::optional<int>, std::optional<std::vector<AxisFields>>, bool, bool>;
-using Released = nb::call_guard<nb::gil_scoped_release>;
+using Released = nb::call_guard<Interruptible>;
 
 std::vector<Array> to_arrays(const std::vector<ArrayFields>& fields) {
   std::vector<Array> arrays;
@@ -159,7 +160,7 @@ void bind_engine(nb::module_& module) {
       .def("__init__",
            [](Engine* engine, nb::handle model, bool is_path, const Options& options) {
              Model source = read_model(model, is_path);
-             const nb::gil_scoped_release released;
+             Interruptible released;
              new (engine) Engine(std::move(source), options);
            })
       .def("inputs", [](const Engine& engine) { return to_fields(engine.inputs()); })

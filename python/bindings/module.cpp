@@ -3,6 +3,7 @@
 #include <array>
 
 #include "bindings.hpp"
+#include "interruptible.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 
@@ -19,16 +20,20 @@ nb::object decoded(std::string_view bytes) {
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   static constexpr std::array names = {"ModelError", "UnsupportedError", "InputError", "DeviceError",
                                        "InternalError"};
-  const auto raise = [](Fault fault, const char* message) {
-    const nb::object type = nb::module_::import_("castiron._errors").attr(names[static_cast<int>(fault)]);
+  const auto raise = [](const char* name, const char* message) {
+    const nb::object type = nb::module_::import_("castiron._errors").attr(name);
     PyErr_SetObject(type.ptr(), decoded(message).ptr());
   };
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    raise(error.fault(), error.what());
+    raise(names[static_cast<int>(error.fault())], error.what());
+  } catch (const Cancelled& cancelled) {
+    raise("CancelledError", cancelled.what());
+  } catch (const std::bad_alloc&) {
+    raise("DeviceError", "out of host memory. Try a smaller batch.");
   } catch (const std::logic_error& error) {
-    raise(Fault::Internal, error.what());
+    raise("InternalError", error.what());
   }
 }
 
@@ -47,6 +52,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(castiron::python::translate);
   castiron::set_log_sink(castiron::python::log_to_python);
+  castiron::python::bind_cancellation(module);
   castiron::python::bind_source(module);
   castiron::python::bind_builder(module);
   castiron::python::bind_engine(module);

@@ -4,9 +4,18 @@ import importlib as _importlib
 
 from castiron import _logging
 from castiron._builder import Builder, Node, Value, converter
+from castiron._cancel import Cancellation
 from castiron._compile import compile
 from castiron._engine import Engine, Port, Report
-from castiron._errors import DeviceError, Error, InputError, InternalError, ModelError, UnsupportedError
+from castiron._errors import (
+    CancelledError,
+    DeviceError,
+    Error,
+    InputError,
+    InternalError,
+    ModelError,
+    UnsupportedError,
+)
 from castiron._load import load
 
 _logging.honour_log_variable()
@@ -23,6 +32,8 @@ def __getattr__(name: str) -> object:
 
 __all__ = [
     "Builder",
+    "Cancellation",
+    "CancelledError",
     "DeviceError",
     "Engine",
     "Error",

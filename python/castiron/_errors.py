@@ -32,3 +32,9 @@ class InternalError(Error):
     """A bug in Castiron."""
 
     __module__ = "castiron"
+
+
+class CancelledError(Error):
+    """A `Cancellation` stopped the work."""
+
+    __module__ = "castiron"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "support/cancel.hpp"
 #include "support/error.hpp"
 
 namespace castiron {
@@ -84,6 +85,7 @@ Data Execution::run_kernels(const Match& stage) {
 
 Data Execution::run_from(VariantStore::Shelf& shelf, Environment& environment, Match stage) {
   while (true) {
+    check_cancelled();
     const Handover& handover = stage.variant->handover;
     Data handed = handover.apply(environment, stage.inputs, run_kernels(stage), &stage.binding);
     if (!handover.next_node) return handed;
@@ -136,7 +138,7 @@ Data Execution::finish(Match first) {
       model_environment_.values[first.variant->signature.places()[i].name] = first.inputs[i];
     }
     results = run_from(store_.shelf_of(compiler_.model()), model_environment_, std::move(first));
-  } catch (const Error&) {
+  } catch (...) {
     // A bad index reads as zero, which may be what led here.
     raise_faults();
     throw;

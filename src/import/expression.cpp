@@ -21,7 +21,10 @@ Value copy_nodes(Graph& graph, std::map<int, Value> nodes) {
     std::vector<Value> operands;
     for (const Value input : value->inputs) operands.push_back(nodes.at(input->id));
     graph.set_origin(value->origin);
-    value = graph.add(value->op, std::move(operands), value->attributes, value->type);
+    // Small constants are compared by content at each call, when the model's file may be gone.
+    const bool is_small = value.is(Op::Constant) && value->get<Tensor>().byte_size() <= 512;
+    value = graph.add(value->op, std::move(operands),
+                      is_small ? value->get<Tensor>().copy() : value->attributes, value->type);
   }
   return nodes.rbegin()->second;
 }

@@ -4,6 +4,7 @@
 
 #include "builder/contents.hpp"
 #include "import/scope.hpp"
+#include "ir/limits.hpp"
 
 namespace castiron {
 namespace {
@@ -65,6 +66,8 @@ class StageBuilder {
     const std::vector<Place>& places = stage_.signature.places();
     const auto found = std::ranges::find(places, place);
     if (found != places.end()) return inputs_[found - places.begin()];
+    stage_.graph->allow_nodes(limits::nodes_per_op +
+                              (*datum && (*datum)->expression ? (*datum)->expression->nodes().size() : 0));
     stage_.signature.add(place, label, *datum, request_.read);
     return inputs_.emplace_back(stage_.signature.add_next_input(*stage_.graph));
   }

@@ -3,12 +3,29 @@
 #include "builder/contents.hpp"
 #include "builder/sources.hpp"
 #include "import/names.hpp"
+#include "ir/limits.hpp"
+#include "support/cancel.hpp"
 
 namespace castiron {
+
+namespace {
+
+void check_limits(const std::string& name, Value value) {
+  if (value.rank() > limits::rank)
+    fail(Fault::Unsupported, "{} has {} axes, but the limit is {}", quote(name), value.rank(), limits::rank);
+  double count = 1;
+  for (const Dim& size : value.shape()) count *= static_cast<double>(std::max<int64_t>(size.range().low, 1));
+  if (count > limits::elements)
+    fail(Fault::Unsupported, "{} is {}, but the limit is {} elements", quote(name), value->type,
+         limits::elements);
+}
+
+}  // namespace
 
 std::string describe_node(const SourceNode& node) { return text("node {} ({})", quote(node.name), node.op); }
 
 void Scope::define(const std::string& name, Value value) {
+  check_limits(name, value);
   if (!values_.emplace(name, value).second) fail(Fault::Model, "the value {} is defined twice", quote(name));
   defined_.push_back({name, value});
 }
@@ -20,6 +37,7 @@ Value Scope::find(const std::string& name) {
   if (const auto found = source_.weights.find(name); !value && found != source_.weights.end())
     value = constant(graph_, found->second);
   if (!value) fail(Fault::Model, "no input, weight or earlier node provides the value {}", quote(name));
+  check_limits(name, value);
   return values_[name] = value;
 }
 
@@ -31,6 +49,7 @@ std::vector<Value> Scope::outputs() {
 
 void Scope::blame_current_node() const {
   if (node_ == nullptr) return;
+  graph_.allow_nodes(limits::nodes_per_op + 16 * (node_->inputs.size() + node_->outputs.size()));
   graph_.set_origin(node_->name);
   graph_.assumptions().set_context(describe_node(*node_));
   graph_.assumptions().set_can_end_stage(is_under_way_);
@@ -55,6 +74,7 @@ std::vector<Value> Scope::results_of(const SourceNode& node) {
 }
 
 void Scope::convert(const SourceNode& node) {
+  check_cancelled();
   node_ = &node;
   ordinal_ = 0;
   blame_current_node();

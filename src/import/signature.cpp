@@ -4,6 +4,7 @@
 
 #include "builder/sources.hpp"
 #include "import/expression.hpp"
+#include "ir/limits.hpp"
 #include "support/error.hpp"
 
 namespace castiron {
@@ -50,6 +51,9 @@ void Signature::add(Place place, std::string label, const DatumPtr& datum, const
   input.type.dtype = datum->array.dtype;
   const Outline outline =
       datum->outline ? *datum->outline : Outline{std::vector<SourceAxis>(datum->array.shape.size())};
+  if (outline.axes.size() > limits::rank)
+    fail(Fault::Unsupported, "{} has {} axes, but the limit is {}", quote(input.label), outline.axes.size(),
+         limits::rank);
   for (int axis = 0; axis < std::ssize(outline.axes); ++axis) {
     input.type.shape.push_back(dim_for(
         outline.axes[axis], {position, axis, false, read ? datum->array.shape[axis] : 1, size_range}));

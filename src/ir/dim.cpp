@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/limits.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron {
@@ -27,6 +28,12 @@ std::vector<Term> all_terms(const Dim& dim) {
   std::vector<Term> terms(dim.terms().begin(), dim.terms().end());
   if (dim.constant() != 0) terms.push_back({dim.constant(), {}});
   return terms;
+}
+
+void check_complexity(int64_t complexity) {
+  if (complexity <= limits::dim_complexity) return;
+  fail(Fault::Unsupported, "a symbolic size has more than {} terms and factors. Pin some axes with shapes=.",
+       limits::dim_complexity);
 }
 
 Dim apply(Atom::Kind kind, const Dim& a, const Dim& b) {
@@ -53,7 +60,9 @@ std::string atom_text(const Atom& atom) {
 
 }  // namespace
 
-Dim::Dim(AtomPtr atom) : terms_(std::make_shared<std::vector<Term>>(1, Term{1, {std::move(atom)}})) {}
+Dim::Dim(AtomPtr atom) : terms_(std::make_shared<std::vector<Term>>(1, Term{1, {std::move(atom)}})) {
+  check_complexity(complexity());
+}
 
 Dim::Dim(std::vector<Term> terms) {
   for (Term& term : terms) {
@@ -74,6 +83,7 @@ Dim::Dim(std::vector<Term> terms) {
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
   if (!merged.empty()) terms_ = std::make_shared<std::vector<Term>>(std::move(merged));
+  check_complexity(complexity());
 }
 
 Dim Dim::symbol(int id, std::string name, Range range) {
@@ -110,6 +120,14 @@ uint64_t Dim::hash() const {
       hash = mix_hash(hash, factor->is_leaf() ? factor->id : factor->a.hash());
   }
   return hash;
+}
+
+int64_t Dim::complexity() const {
+  int64_t total = std::ssize(terms());
+  for (const Term& term : terms()) {
+    for (const AtomPtr& factor : term.factors) total += factor->complexity;
+  }
+  return total;
 }
 
 bool Dim::has_variables() const {
@@ -212,6 +230,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_multiply(a.constant(), b.constant());
   if (a == 1) return b;
   if (b == 1) return a;
+  check_complexity(std::ssize(a.terms()) * std::ssize(b.terms()));
   std::vector<Term> terms;
   const std::vector<Term> right_terms = all_terms(b);
   for (const Term& left : all_terms(a)) {

@@ -52,6 +52,8 @@ class Dim {
   // A number known to divide it; 0 if it is 0.
   int64_t divisor() const;
   uint64_t hash() const;
+  // How many terms and factors it has, counted as if none were shared.
+  int64_t complexity() const;
   bool has_variables() const;
   bool mentions(const Dim& symbol_or_variable) const;
 
@@ -77,6 +79,7 @@ struct Atom {
   Dim b;
   Range range;
   bool has_variables = false;
+  int64_t complexity = 1;
 
   bool is_leaf() const { return kind == Kind::Symbol || kind == Kind::Variable; }
 };

@@ -55,7 +55,8 @@ Dim make_atom(Kind kind, const Dim& a, const Dim& b, bool positive_divisor = fal
                                          .a = a,
                                          .b = b,
                                          .range = range,
-                                         .has_variables = a.has_variables() || b.has_variables()}));
+                                         .has_variables = a.has_variables() || b.has_variables(),
+                                         .complexity = 1 + a.complexity() + b.complexity()}));
 }
 
 std::optional<Dim> bound(const Dim& index, bool upper);

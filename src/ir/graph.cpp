@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "ir/limits.hpp"
 #include "ir/verifier.hpp"
 #include "support/arithmetic.hpp"
 
@@ -53,6 +54,9 @@ Value Graph::add(Op op, std::vector<Value> inputs, Attributes attributes, Type t
       return Value(&other);
     }
   }
+  if (nodes_.size() >= node_limit_)
+    fail(Fault::Unsupported, "it would take more than {} simple ops. Check its attributes.",
+         limits::nodes_per_op);
   verify(node);
   const Node& added = nodes_.emplace_back(std::move(node));
   by_hash_.emplace(hash, &added);
@@ -86,7 +90,9 @@ const Dim& Value::size(int axis) const {
 }
 
 Value view_base(Value value) {
-  while (is_view(value->op)) value = value.input(0);
+  // Real chains of views are short, and to follow a long one from each of its nodes would take quadratic
+  // time.
+  for (int steps = 0; steps < 32 && is_view(value->op); ++steps) value = value.input(0);
   return value;
 }
 

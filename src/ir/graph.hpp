@@ -196,6 +196,9 @@ class Graph {
   // The origin of the nodes added from here on.
   void set_origin(std::string origin) { origin_ = std::move(origin); }
 
+  // Adding more than this many from here on is an UnsupportedError.
+  void allow_nodes(size_t count) { node_limit_ = nodes_.size() + count; }
+
   const std::deque<Node>& nodes() const { return nodes_; }
   const std::vector<NamedValue>& inputs() const { return inputs_; }
   const std::vector<NamedValue>& outputs() const { return outputs_; }
@@ -210,6 +213,7 @@ class Graph {
   std::vector<NamedValue> inputs_;
   std::vector<NamedValue> outputs_;
   std::string origin_;
+  size_t node_limit_ = SIZE_MAX;
 };
 
 using GraphPtr = std::unique_ptr<Graph>;

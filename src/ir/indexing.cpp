@@ -10,7 +10,7 @@ namespace {
 class ElementReader {
  public:
   std::optional<Dim> read(Value value, const Index& index) {
-    if (is_float(value.dtype()) || --budget_ < 0) return std::nullopt;
+    if (is_float(value.dtype()) || --budget_ < 0 || is_intricate(index)) return std::nullopt;
     const auto element = read_unchecked(value, index);
     if (!element) return std::nullopt;
     // Dims do not wrap, and their coefficients must stay far from overflow.
@@ -20,7 +20,8 @@ class ElementReader {
              Scalar::from_integer(value.dtype(), bound).integer() == bound;
     };
     const auto is_small = [](int64_t number) { return number > INT32_MIN && number < INT32_MAX; };
-    const bool safe = fits(range.low) && fits(range.high) && is_small(element->constant()) &&
+    const bool safe = !is_intricate({*element}) && fits(range.low) && fits(range.high) &&
+                      is_small(element->constant()) &&
                       std::ranges::all_of(element->terms(), is_small, &Term::coefficient) &&
                       (range.low >= 0 || signed_integers.contains(value.dtype()));
     return safe ? element : std::nullopt;
@@ -116,6 +117,10 @@ Index reshape_index(const Index& index, const Shape& from, const Shape& to) {
   }
   map_run(from.end(), to.end());
   return result;
+}
+
+bool is_intricate(const Index& index) {
+  return std::ranges::any_of(index, [](const Dim& position) { return position.complexity() > 128; });
 }
 
 Index operand_index(const Node& view, const Index& index) {

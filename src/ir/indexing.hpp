@@ -20,6 +20,9 @@ Index unflatten(Dim offset, const Shape& shape);
 // The same element's position after a reshape.
 Index reshape_index(const Index& index, const Shape& from, const Shape& to);
 
+// Whether following more views from it would cost more, to compile and to run, than storing them.
+bool is_intricate(const Index& index);
+
 // The element of a view's operand that the view shows at `index`.
 Index operand_index(const Node& view, const Index& index);
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "builder/sources.hpp"
+#include "ir/limits.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -14,6 +15,11 @@ namespace {
 std::vector<int64_t> constant_weights(const Graph& graph) {
   constexpr int64_t small = 1 << 16;
   std::vector<int64_t> weights(graph.nodes().size());
+  // Repeated doubling passes the test of each node, so the largest result and the sum of all are bounded too.
+  int64_t all_constants = 0;
+  for (const Node& node : graph.nodes())
+    all_constants += node.op == Op::Constant ? node.get<Tensor>().count() : 0;
+  int64_t budget = 16 * all_constants + limits::constant_growth / 8;
   for (const Node& node : graph.nodes()) {
     const Dim count = product(node.type.shape);
     if (!count.is_constant()) continue;
@@ -24,6 +30,8 @@ std::vector<int64_t> constant_weights(const Graph& graph) {
       continue;
     // A checked index may be out of range, which is for a run to report.
     if (node.op == Op::Gather && node.get<Lookup>().checked) continue;
+    if (count.constant() > all_constants + 16 * small) continue;
+    if (!is_view(node.op) && node.op != Op::Constant && (budget -= count.constant()) < 0) continue;
     weights[node.id] = std::min(sources, count.constant());
   }
   return weights;

@@ -2,6 +2,7 @@
 
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
+#include "support/cancel.hpp"
 
 namespace castiron {
 
@@ -16,6 +17,7 @@ GraphPtr Rewriter::run(const Rule& rule) {
   for (const Node& node : old_.nodes()) {
     const Value old(&node);
     if (mapped_[node.id] || !uses_.is_live(old)) continue;
+    if (node.id % 64 == 0) check_cancelled();
     fresh_->set_origin(node.origin);
     const Value replacement = rule(old);
     mapped_[node.id] = replacement ? replacement : copy(old, inputs_of(old));

@@ -77,7 +77,7 @@ View view_of(Value value, Storage& storage, const std::function<bool(View&)>& su
   const Index variables = index_variables(value.shape());
   Index index = variables;
   Value base = value;
-  for (; is_view(base->op) && !storage.is_stored(base); base = base.input(0))
+  for (; is_view(base->op) && !storage.is_stored(base) && !is_intricate(index); base = base.input(0))
     index = operand_index(*base, index);
   Linear linear = split_linear(flatten(index, base.shape()), variables);
   View view{Instruction::none, std::move(linear.rest), value.shape(), std::move(linear.strides)};
@@ -130,7 +130,7 @@ Epilogue grow_epilogue(Value anchor, const Uses& uses, std::vector<bool>& claime
     last = waiting.begin()->second;
     waiting.erase(waiting.begin());
     auto index = claimed[last->id] ? std::nullopt : index_in(last, epilogue);
-    if (!index) break;
+    if (!index || is_intricate(*index)) break;
     epilogue.indices[last->id] = std::move(*index);
     if (waiting.empty() && !is_better_read_narrow(last, uses)) epilogue.end = last;
   }

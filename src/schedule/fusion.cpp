@@ -136,7 +136,8 @@ class Fuser {
   bool is_worth_fusing(Value value, const std::vector<Demand>& demands, bool is_exclusive) const {
     constexpr size_t instruction_limit = 800;
     if (value.is(Op::Input) || value.is(Op::Constant)) return false;
-    if (is_view(value->op) || value.is(Op::Bitcast) || value->inputs.empty()) return true;
+    if (value.is(Op::Bitcast) || value->inputs.empty()) return true;
+    if (is_view(value->op)) return std::ranges::none_of(demands, is_intricate, &Demand::index);
     if (loop_.code.size() > instruction_limit) return false;
     const bool is_widening =
         value.is(Op::Cast) && bit_width(value.dtype()) >= bit_width(value.input(0).dtype());

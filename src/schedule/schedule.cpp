@@ -4,6 +4,7 @@
 #include "schedule/anchors.hpp"
 #include "schedule/fusion.hpp"
 #include "schedule/program.hpp"
+#include "support/cancel.hpp"
 
 namespace castiron {
 namespace {
@@ -61,6 +62,7 @@ Program schedule(const Graph& graph, const Target& target) {
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     const Value value(&*node);
     if (!storage.is_stored(value) || value.is(Op::Input) || value.is(Op::Constant)) continue;
+    check_cancelled();
     Anchored* anchored = by_end.contains(node->id) ? &by_end.at(node->id) : nullptr;
     Kernel& kernel = program.kernels.emplace_back(fuse(
         value, storage.buffer_of(value), anchored != nullptr ? &anchored->epilogue : nullptr, uses, storage));

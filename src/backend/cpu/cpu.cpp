@@ -6,8 +6,10 @@
 #include "backend/cpu/step.hpp"
 #include "backend/cpu/vector_kernels.hpp"
 #include "backend/geometry.hpp"
+#include "backend/memory_demand.hpp"
 #include "schedule/memory_plan.hpp"
 #include "support/arithmetic.hpp"
+#include "support/cancel.hpp"
 #include "support/lru_cache.hpp"
 
 namespace castiron {
@@ -27,6 +29,7 @@ class CpuExecutable : public Executable {
   CpuExecutable(Program scheduled, Weights& weights, int threads)
       : program(std::move(scheduled)), constants(program.buffers.size()), threads(threads) {
     for (const Kernel& kernel : program.kernels) {
+      check_cancelled();
       steps.push_back(make_step(kernel, program, weights));
       const std::vector<int> reads = kernel.buffers_read();
       for (int i = 0; i < std::ssize(reads); ++i) {
@@ -56,7 +59,7 @@ class CpuRunner : public Runner {
   explicit CpuRunner(const CpuExecutable& executable)
       : executable_(executable), addresses_(executable.program.buffers.size()) {}
 
-  void prepare(const Binding& binding) override { reserve(binding); }
+  void prepare(const Binding& binding) override { demand_.note_prepared(bytes_for(reserve(binding))); }
 
   void run(const Invocation& invocation) override {
     const Plan& plan = reserve(invocation.binding);
@@ -78,9 +81,14 @@ class CpuRunner : public Runner {
     for (size_t i = 0; i < plan.steps.size(); ++i) {
       const Clock::time_point start = invocation.kernel_times != nullptr ? Clock::now() : Clock::time_point();
       plan.steps[i]->run(frame);
+      if (i + 1 < plan.steps.size()) check_cancelled();
       if (fault.happened) fail_on_index(program.kernels[i].origins, fault.index, fault.extent);
       if (invocation.kernel_times != nullptr)
         invocation.kernel_times->push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    }
+    if (demand_.should_release(bytes_for(plan))) {
+      arena_ = {};
+      arena_.reserve(demand_.prepared());
     }
   }
 
@@ -92,6 +100,10 @@ class CpuRunner : public Runner {
     int64_t member_bytes = 0;
   };
 
+  int64_t bytes_for(const Plan& plan) const {
+    return plan.memory.size + plan.shared_bytes + plan.member_bytes * executable_.threads;
+  }
+
   const Plan& reserve(const Binding& binding) {
     const Plan& plan = plans_.get(binding, [&] {
       Plan made{plan_memory(executable_.program, binding)};
@@ -102,13 +114,14 @@ class CpuRunner : public Runner {
       }
       return made;
     });
-    arena_.reserve(plan.memory.size + plan.shared_bytes + plan.member_bytes * executable_.threads);
+    arena_.reserve(bytes_for(plan));
     return plan;
   }
 
   const CpuExecutable& executable_;
   LruCache<Binding, Plan> plans_{64};
   Scratch arena_;
+  MemoryDemand demand_;
   std::vector<std::byte*> addresses_;
 };
 

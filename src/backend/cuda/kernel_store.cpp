@@ -5,6 +5,7 @@
 #include <future>
 
 #include "backend/cuda/device_sources.hpp"
+#include "support/cancel.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "support/thread_pool.hpp"
@@ -81,7 +82,15 @@ void KernelStore::build(std::vector<std::string> sources) {
       for (size_t i = next++; i < sources.size(); i = next++) binaries[i] = binary_of(sources[i]);
     });
   }
-  for (auto& worker : workers) worker.get();
+  try {
+    for (auto& worker : workers) {
+      while (worker.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) check_cancelled();
+      worker.get();
+    }
+  } catch (...) {
+    next = sources.size();
+    throw;
+  }
   for (size_t i = 0; i < sources.size(); ++i) kernels_[sources[i]] = load(binaries[i]);
 }
 

@@ -72,7 +72,7 @@ CudaLibrary status_of(std::string name, const Opened& (*open)()) {
 
 Library::Library(const char* name, const std::vector<std::string>& files, const char* remedy,
                  std::string (*describe)(const Library&, int))
-    : handle_(open_any(files)), describe_(describe) {
+    : handle_(open_any(files)), describe_(describe), remedy_(remedy) {
   if (handle_ == nullptr) fail(Fault::Device, "{} ({}) was not found. {}", name, join(files, " or "), remedy);
   const link_map* map = nullptr;
   path_ = dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : files[0];
@@ -81,7 +81,8 @@ Library::Library(const char* name, const std::vector<std::string>& files, const 
 void* Library::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
   if (address == nullptr)
-    fail(Fault::Device, "{} has no {}, so it is too old. CUDA 12 or newer is needed.", path_, name);
+    fail(Fault::Device, "{} has no {}, so it is too old. CUDA 12 or newer is needed. {}", path_, name,
+         remedy_);
   return address;
 }
 
@@ -90,10 +91,15 @@ void Library::fail_in(const char* function, int status) const {
 }
 
 Driver::Driver()
-    : Library("the NVIDIA driver", {"libcuda.so.1"}, "Install it, or use device='cpu'.",
+    : Library("the NVIDIA driver", {"libcuda.so.1"}, "Install driver 525 or newer, or use device='cpu'.",
               describe_driver_status) {
-  initialise(0);
   get_version(&version);
+  if (version < 12000) {
+    fail(Fault::Device,
+         "the NVIDIA driver supports CUDA {}.{}, but 12.0 is needed. Install driver 525 or newer.",
+         version / 1000, version % 1000 / 10);
+  }
+  initialise(0);
 }
 
 Nvrtc::Nvrtc()

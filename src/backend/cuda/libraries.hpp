@@ -23,6 +23,7 @@ class Library {
   void* handle_ = nullptr;
   std::string path_;
   std::string (*describe_)(const Library&, int);
+  const char* remedy_;
 };
 
 // A C function that returns 0 for success.

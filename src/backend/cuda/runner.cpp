@@ -6,6 +6,7 @@
 
 #include "backend/cuda/executable.hpp"
 #include "backend/cuda/tuning.hpp"
+#include "backend/memory_demand.hpp"
 #include "schedule/memory_plan.hpp"
 #include "support/arithmetic.hpp"
 #include "support/lru_cache.hpp"
@@ -45,7 +46,7 @@ class CudaRunner : public Runner {
 
   void prepare(const Binding& binding) override {
     const Current current(device_);
-    reserve(binding);
+    demand_.note_prepared(reserve(binding).arena_bytes);
   }
 
   void run(const Invocation& invocation) override {
@@ -71,6 +72,11 @@ class CudaRunner : public Runner {
                      invocation.outputs[i], stream);
     }
     driver().record_event(finished_.get(), stream);
+    if (demand_.should_release(plan.arena_bytes)) {
+      arena_ = {};
+      arena_.reserve(device_, demand_.prepared());
+    }
+    if (staging_demand_.should_release(staged_bytes_)) staging_ = {};
     if (std::ranges::count(invocation.outputs, Array::host, &Array::device) > 0) synchronize();
   }
 
@@ -92,6 +98,7 @@ class CudaRunner : public Runner {
     MemoryPlan memory;
     std::vector<Launch> launches;
     bool is_tuned = false;
+    int64_t arena_bytes = 0;
     Address arena = 0;  // the one that its graphs point into
     Replay middle;
     LruCache<std::vector<Address>, Replay> wholes{8};
@@ -116,7 +123,8 @@ class CudaRunner : public Runner {
     });
     int64_t workspace = 0;
     for (const Launch& step : plan.launches) workspace = std::max(workspace, step.workspace_bytes);
-    arena_.reserve(device_, plan.memory.size + workspace);
+    plan.arena_bytes = plan.memory.size + workspace;
+    arena_.reserve(device_, plan.arena_bytes);
     if (std::exchange(plan.arena, arena_.address()) != arena_.address()) forget_graphs(plan);
     return plan;
   }
@@ -159,6 +167,7 @@ class CudaRunner : public Runner {
       for (const Array& array : arrays) total += room_for(array);
     }
     staging_.reserve(device_, total);
+    staged_bytes_ = total;
     std::vector<Address> callers;
     Address next = staging_.address();
     for (const auto arrays : {invocation.inputs, invocation.outputs}) {
@@ -220,6 +229,9 @@ class CudaRunner : public Runner {
   Handle last_stream_ = nullptr;
   DeviceScratch arena_;
   DeviceScratch staging_;
+  MemoryDemand demand_;
+  MemoryDemand staging_demand_;
+  int64_t staged_bytes_ = 0;  // in the latest run
   LruCache<Binding, Plan> plans_{64};
   std::vector<Address> addresses_;
   size_t head_ = 0;  // the kernels [head, tail) touch none of the caller's memory

@@ -5,6 +5,7 @@
 
 #include "backend/reference/operations.hpp"
 #include "ir/printer.hpp"
+#include "support/cancel.hpp"
 
 namespace castiron {
 namespace {
@@ -23,6 +24,7 @@ class ReferenceRunner : public Runner {
         values[node.id] = Tensor(input.dtype, input.shape, {std::shared_ptr<void>(), input.data}).copy();
         continue;
       }
+      check_cancelled();
       const auto start = std::chrono::steady_clock::now();
       std::vector<Tensor> operands;
       for (const Value input : node.inputs) operands.push_back(values[input->id]);

@@ -1,12 +1,44 @@
 #include "import/onnx/functions.hpp"
 
+#include "import/names.hpp"
+#include "ir/limits.hpp"
 #include "support/error.hpp"
 
 namespace castiron::onnx {
 namespace {
 
-constexpr int depth_limit = 64;
-constexpr int node_limit = 1'000'000;
+// Counts the nodes that a graph will expand to, without making them.
+class Measure {
+ public:
+  explicit Measure(const Functions& functions) : functions_(functions) {}
+
+  int64_t nodes_in(const SourceGraph& graph, int depth) {
+    check_depth(depth);
+    if (const auto known = counts_.find(&graph); known != counts_.end()) return known->second;
+    int64_t count = 0;
+    for (const SourceNode& node : graph.nodes) {
+      for_each_subgraph(node, [&](const SourceGraph& subgraph) { count += nodes_in(subgraph, depth + 1); });
+      const auto called = functions_.find({node.dialect, node.op});
+      count += called == functions_.end() ? 1 : 1 + nodes_in(called->second.body, depth + 1);
+      check_count(count);
+    }
+    return counts_[&graph] = count;
+  }
+
+  static void check_depth(int depth) {
+    if (depth > limits::nesting)
+      fail(Fault::Model, "local functions call each other more than {} deep", limits::nesting);
+  }
+
+  static void check_count(int64_t count) {
+    if (count > limits::source_nodes)
+      fail(Fault::Unsupported, "local functions expand to more than {} nodes", limits::source_nodes);
+  }
+
+ private:
+  const Functions& functions_;
+  std::map<const SourceGraph*, int64_t> counts_;
+};
 
 // One call: what the names and the attribute references in its function's body stand for.
 struct Frame {
@@ -68,10 +100,9 @@ class Expander {
   }
 
   void append(const SourceNode& original, const Frame* frame, int depth, std::vector<SourceNode>& nodes) {
-    if (depth > depth_limit || (frame != nullptr && ++expanded_ > node_limit)) {
-      fail(Fault::Model, "local functions call each other more than {} deep, or expand to more than {} nodes",
-           depth_limit, node_limit);
-    }
+    // A subgraph that is passed as an attribute can make more than was measured.
+    Measure::check_depth(depth);
+    Measure::check_count(++expanded_);
     SourceNode node = instantiate(original, frame, depth);
     const auto found = functions_.find({node.dialect, node.op});
     if (found == functions_.end()) return nodes.push_back(std::move(node));
@@ -96,7 +127,9 @@ class Expander {
 }  // namespace
 
 void expand_functions(SourceGraph& graph, const Functions& functions) {
-  if (!functions.empty()) graph = Expander(functions).expand(graph, nullptr, 0);
+  if (functions.empty()) return;
+  Measure(functions).nodes_in(graph, 0);
+  graph = Expander(functions).expand(graph, nullptr, 0);
 }
 
 }  // namespace castiron::onnx

@@ -7,13 +7,13 @@
 #include "import/onnx/functions.hpp"
 #include "import/onnx/tensor_reader.hpp"
 #include "import/onnx/wire.hpp"
+#include "ir/limits.hpp"
 #include "support/error.hpp"
 
 namespace castiron::onnx {
 namespace {
 
 constexpr int oldest_opset = 7;
-constexpr int nesting_limit = 32;
 
 std::string dialect_of(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx" ? "onnx" : domain;
@@ -180,7 +180,8 @@ class ModelReader {
   }
 
   SourceGraph read_graph(Message message, int depth) {
-    if (depth > nesting_limit) fail(Fault::Model, "subgraphs are nested more than {} deep", nesting_limit);
+    if (depth > limits::nesting)
+      fail(Fault::Model, "subgraphs are nested more than {} deep", limits::nesting);
     SourceGraph graph;
     while (const uint32_t field = message.next()) {
       switch (field) {
@@ -198,6 +199,8 @@ class ModelReader {
   }
 
   SourceNode read_node(Message message, int depth) {
+    if (++nodes_ > limits::source_nodes)
+      fail(Fault::Unsupported, "the model has more than {} nodes", limits::source_nodes);
     SourceNode node;
     std::string domain;
     std::string overload;
@@ -268,6 +271,7 @@ class ModelReader {
   TensorReader tensors_;
   std::string producer_;
   std::map<std::string, int> versions_;
+  int nodes_ = 0;
 };
 
 SourceGraph read_model(std::span<const std::byte> bytes, TensorReader tensors) {
@@ -291,8 +295,7 @@ SourceGraph read_model(std::span<const std::byte> bytes, TensorReader tensors) {
 SourceGraph read_file(const std::string& path) {
   const auto file = std::make_shared<const MappedFile>(path);
   try {
-    SourceGraph source =
-        read_model(file->bytes(), TensorReader(file, std::filesystem::path(path).parent_path()));
+    SourceGraph source = read_model(file->bytes(), TensorReader(file, path));
     source.files.push_back(file);
     return source;
   } catch (Error& error) {

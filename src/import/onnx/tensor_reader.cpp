@@ -7,10 +7,13 @@
 #include "import/file_kind.hpp"
 #include "import/onnx/element_type.hpp"
 #include "import/onnx/wire.hpp"
+#include "ir/limits.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron::onnx {
 namespace {
+
+namespace fs = std::filesystem;
 
 struct Fields {
   std::string name;
@@ -108,6 +111,31 @@ std::shared_ptr<const MappedFile> map_weights(const std::filesystem::path& path,
   return file;
 }
 
+bool lies_in(const fs::path& folder, const fs::path& path) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+// With links followed, the data must lie in the model's folder. Only if the model is itself a link into the
+// "blobs" folder of a Hugging Face cache may the data be there too.
+fs::path external_path(const fs::path& model, const std::string& location) {
+  std::error_code error;
+  const auto real = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, error), error);
+  };
+  const fs::path folder = fs::absolute(model, error).parent_path();
+  const fs::path store = real(model).parent_path();
+  const bool is_plain = !location.empty() && location.find('\0') == std::string::npos &&
+                        fs::path(location).is_relative() &&
+                        *fs::path(location).lexically_normal().begin() != "..";
+  fs::path target = is_plain ? real(folder / location) : fs::path();
+  if (is_plain && (lies_in(real(folder), target) || (store.filename() == "blobs" && lies_in(store, target))))
+    return target;
+  fail(Fault::Model,
+       "its external data {} is outside the model's folder, or links to outside it. Copy it in.",
+       quote(location));
+}
+
 }  // namespace
 
 std::pair<std::string, Tensor> TensorReader::read(protozero::data_view message) {
@@ -154,6 +182,10 @@ std::pair<std::string, Tensor> TensorReader::read_sparse(protozero::data_view by
     fail(Fault::Model, "the sparse tensor {} of shape {} has {} values, but indices of shape {}", quote(name),
          shape, given.count(), indices.shape());
   }
+  if ((sparse_bytes_ += std::min(checked_product(shape), limits::elements) * byte_width(given.dtype())) >
+      limits::constant_growth)
+    fail(Fault::Unsupported, "the sparse tensors would take more than {} bytes as dense ones",
+         limits::constant_growth);
   Tensor dense = Tensor::filled(Scalar::from_integer(given.dtype(), 0), shape);
   for (int64_t i = 0, next = 0; i < given.count(); ++i) {
     int64_t offset = 0;
@@ -172,17 +204,11 @@ std::pair<std::string, Tensor> TensorReader::read_sparse(protozero::data_view by
 std::shared_ptr<const std::byte> TensorReader::map_external(const std::map<std::string, std::string>& keys,
                                                             int64_t size) {
   const std::string location = keys.contains("location") ? keys.at("location") : "";
-  if (!folder_) {
+  if (!model_path_) {
     fail(Fault::Model, "its data is in the file {}. Pass the model's path, not its bytes.", quote(location));
   }
-  // Symbolic links are followed, since a Hugging Face cache is made of them.
-  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
-      location.find('\0') != std::string::npos) {
-    fail(Fault::Model, "its external data {} is outside the model's folder", quote(location));
-  }
-  auto& file = files_[relative.string()];
-  if (!file) file = map_weights(*folder_ / relative, location);
+  auto& file = files_[location];
+  if (!file) file = map_weights(external_path(*model_path_, location), location);
   const int64_t offset = number_at(keys, "offset", 0);
   if (number_at(keys, "length", size) != size || checked_add(offset, size) > std::ssize(file->bytes())) {
     fail(Fault::Model, "it needs {} bytes from offset {} of {}, which has {}. The file may be truncated.",

@@ -17,9 +17,9 @@ namespace castiron::onnx {
 // Reads TensorProto messages, without copying raw or external data.
 class TensorReader {
  public:
-  // `owner` keeps the messages' bytes alive. External data is refused without a `folder`.
-  TensorReader(std::shared_ptr<const void> owner, std::optional<std::filesystem::path> folder)
-      : owner_(std::move(owner)), folder_(std::move(folder)) {}
+  // `owner` keeps the messages' bytes alive. External data is refused without a path.
+  TensorReader(std::shared_ptr<const void> owner, std::optional<std::filesystem::path> model_path)
+      : owner_(std::move(owner)), model_path_(std::move(model_path)) {}
 
   std::pair<std::string, Tensor> read(protozero::data_view message);
   // Reads a SparseTensorProto as a dense tensor.
@@ -31,8 +31,9 @@ class TensorReader {
   std::shared_ptr<const std::byte> map_external(const std::map<std::string, std::string>& keys, int64_t size);
 
   std::shared_ptr<const void> owner_;
-  std::optional<std::filesystem::path> folder_;
+  std::optional<std::filesystem::path> model_path_;
   std::map<std::string, std::shared_ptr<const MappedFile>> files_;
+  int64_t sparse_bytes_ = 0;
 };
 
 }  // namespace castiron::onnx

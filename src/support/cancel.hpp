@@ -1,0 +1,30 @@
+// Lets a caller stop long work. The work asks between its steps, on the thread that started it.
+#pragma once
+
+#include <exception>
+
+namespace castiron {
+
+// It is no Error, so that nothing on the way takes it for a fault of the model.
+struct Cancelled : std::exception {
+  const char* what() const noexcept override { return "the work was cancelled"; }
+};
+
+// While it lives, check_cancelled on its thread calls `poll`.
+class CancelWatch {
+ public:
+  CancelWatch();
+  virtual ~CancelWatch();
+  CancelWatch(const CancelWatch&) = delete;
+  CancelWatch& operator=(const CancelWatch&) = delete;
+
+  // Throws to stop the work: Cancelled, or whatever its owner wants to catch.
+  virtual void poll() = 0;
+
+ private:
+  CancelWatch* outer_;
+};
+
+void check_cancelled();
+
+}  // namespace castiron
