@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every tracked C++ file, but for those that have passed with the same content."""
+"""Runs clang-tidy on the files named, or on all, but for those that have passed with the same content."""
 
 import hashlib
 import json
@@ -38,11 +38,13 @@ def passes(entry: dict[str, str], build: Path, settings: bytes) -> bool:
     return True
 
 
-def main(build: Path) -> int:
+def main(build: Path, names: list[str]) -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     settings = output_of([TIDY, "--version"]).split(b"Host")[0] + (ROOT / ".clang-tidy").read_bytes()
     entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    files = [str(ROOT / name) for name in output_of(["git", "ls-files", "*.cpp"]).decode().splitlines()]
+    files = [
+        str(ROOT / name) for name in names or output_of(["git", "ls-files", "*.cpp"]).decode().splitlines()
+    ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(lambda file: passes(entries[file], build, settings), files)).count(False)
     print(f"clang-tidy: {failures} of {len(files)} files have findings")
@@ -50,4 +52,4 @@ def main(build: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))
