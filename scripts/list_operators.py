@@ -31,12 +31,16 @@ Where the specification and the runtimes differ, or it leaves a choice:
 
 Quantized products are exact, but run on the float32 kernels, with their weights held as floats.
 
+PyTorch's ops are those under "aten". It spells most others in these; see [pytorch.md](pytorch.md).
+
 "Narrow" types are only moved and cast: float8, float6, float4, and 4-bit and 2-bit integers."""
 
 NARROW_FLOATS = (
     "float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu, float6_e2m3fn, "
     "float6_e3m2fn, float4_e2m1fn"
 )
+# What every ATen node carries besides its arguments.
+ATEN_RECORDS = "operands, numbers, dtypes, ranks"
 GROUPS = {
     "int8, int16, int32, int64, uint8, uint16, uint32, uint64": "integers",
     "float16, bfloat16, float32, float64": "floats",
@@ -56,4 +60,5 @@ if __name__ == "__main__":
         for _, op, dtypes, attributes in rows:
             for members, group in GROUPS.items():
                 dtypes = dtypes.replace(members, group)
+            attributes = attributes.removesuffix(ATEN_RECORDS).rstrip(", ")
             print(f"| {op} | {dtypes} | {attributes} |")

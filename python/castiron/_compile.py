@@ -1,12 +1,38 @@
+import importlib.util
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from castiron import _core
 from castiron._builder import Builder
+from castiron._calling import CalledEngine
 from castiron._engine import Engine
 from castiron._errors import InputError, UnsupportedError
 from castiron._options import AS_SAVED, make_options
+
+
+def _as_pytorch(model: Any) -> Any:
+    """The module or exported program that the model is or holds, or None."""
+    if not isinstance(model, str | os.PathLike):
+        torch = sys.modules.get("torch")
+        return model if torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram) else None
+    path, kind = _core.identify(os.fsencode(model))
+    if kind not in ("pt2", "torchscript"):
+        return None
+    if importlib.util.find_spec("torch") is None:
+        raise UnsupportedError(
+            f"{os.fsdecode(path)!r} is a PyTorch model. To read it, run `pip install torch`."
+        )
+    from castiron._torch.given import load_file
+
+    return load_file(os.fsdecode(path), kind)
+
+
+def _refuse_options(kind: str, **given: Any) -> None:
+    for name, value in given.items():
+        if value is not None:
+            raise InputError(f"{name} does not apply to {kind}. To pin or name its axes, use shapes.")
 
 
 def source_of(model: Any) -> tuple[bytes | _core.Source, bool]:
@@ -20,9 +46,17 @@ def source_of(model: Any) -> tuple[bytes | _core.Source, bool]:
     if type(model).__name__ == "ModelProto":
         return model.SerializeToString(), False
     raise UnsupportedError(
-        f"expected an ONNX model as a path, bytes or a ModelProto, but got a {type(model).__name__}. "
-        "Export it to ONNX first."
+        "expected a model's path, ONNX as bytes or a ModelProto, or a PyTorch module or exported program, "
+        f"but got a {type(model).__name__}."
     )
+
+
+def source_to_inspect(model: Any) -> tuple[bytes | _core.Source, bool]:
+    if (pytorchs := _as_pytorch(model)) is None:
+        return source_of(model)
+    from castiron._torch.compiling import source_of_program
+
+    return source_of_program(pytorchs), False
 
 
 def compile(
@@ -41,16 +75,16 @@ def compile(
     tune: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> Engine:
-    """Compiles an ONNX model into an engine that serves every input shape.
+    """Compiles a model into an engine that serves every input shape.
 
     Args:
-        model: A path, the model's bytes, or a `ModelProto`.
-        example_inputs: For a PyTorch module. An ONNX model takes none.
-        device: "cuda", "cuda:1", "cpu" or "reference". "auto" is any usable GPU, else the CPU.
+        model: A path, ONNX bytes or a `ModelProto`, a PyTorch module or exported program, or a `Builder`.
+        example_inputs: For a PyTorch module: a tensor, a tuple, or a mapping of keyword arguments.
+        device: "cuda", "cuda:1", "cpu" or "reference". "auto" is the model's GPU, else any, else the CPU.
         precision: "exact" keeps every dtype. "tf32", "fp16" and "bf16" speed up float32 arithmetic on a GPU.
         keep_fp32: Globs of the names of nodes that "fp16" and "bf16" leave alone.
         shapes: Pins or names axes, as in `{"ids": ["batch", 128]}`.
-        dynamic_shapes: For a PyTorch module. An ONNX model takes none.
+        dynamic_shapes: For a PyTorch module, as in `torch.export`. By default every axis is free that can be.
         signature: For a TensorFlow SavedModel. An ONNX model takes none.
         outputs: The names of the values to return, which may be intermediate ones.
         fallback: Whether unsupported ops may run in the source framework. An ONNX model has none.
@@ -58,19 +92,24 @@ def compile(
         tune: Whether to time each product's candidate GPU kernels at a shape's first call.
         cache_dir: Where compiled kernels are kept. By default `CASTIRON_CACHE_DIR`, or `~/.cache/castiron`.
     """
+    options: dict[str, Any] = {
+        "device": device,
+        "precision": precision,
+        "keep_fp32": keep_fp32,
+        "shapes": shapes,
+        "outputs": outputs,
+        "threads": threads,
+        "tune": tune,
+        "cache_dir": cache_dir,
+    }
+    if (pytorchs := _as_pytorch(model)) is not None:
+        from castiron._torch.compiling import compile_torch
+
+        _refuse_options("a PyTorch model", signature=signature)
+        return compile_torch(pytorchs, example_inputs, dynamic_shapes, options, fallback=fallback)
     source, is_path = source_of(model)
-    foreign = {"example_inputs": example_inputs, "dynamic_shapes": dynamic_shapes, "signature": signature}
-    for name, value in foreign.items():
-        if value is not None:
-            raise InputError(f"{name} does not apply to an ONNX model. To pin or name its axes, use shapes.")
-    options = make_options(
-        device=device,
-        precision=precision,
-        keep_fp32=keep_fp32,
-        shapes=shapes,
-        outputs=outputs,
-        threads=threads,
-        tune=tune,
-        cache_dir=cache_dir,
+    _refuse_options(
+        "an ONNX model", example_inputs=example_inputs, dynamic_shapes=dynamic_shapes, signature=signature
     )
-    return Engine(_core.Engine(source, is_path, options))
+    core = _core.Engine(source, is_path, make_options(**options))
+    return CalledEngine(core) if core.calling() and not outputs else Engine(core)

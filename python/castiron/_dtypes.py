@@ -15,7 +15,7 @@ DTYPES: list[np.dtype[Any]] = [np.dtype(getattr(ml_dtypes, name, name)) for name
 UNPACKED = {
     code
     for code, name in enumerate(NAMES)
-    if name.startswith(("float6", "float4")) or name[-4:] in ("int4", "int2")
+    if name.startswith(("float6_", "float4")) or name[-4:] in ("int4", "int2")
 }
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from castiron import _core
-from castiron._arrays import HOST, NUMPY, kind_of
+from castiron._arrays import HOST, NUMPY, Kind, kind_of
 from castiron._dtypes import CODES, DTYPES
 from castiron._errors import InputError, UnsupportedError
 from castiron._layout import flatten, refuse_buffers_for_lists, regroup, spread
@@ -49,6 +49,7 @@ class Report:
     compilations: int
     fallback_ops: list[str]
     host_ops: list[str] = dataclasses.field(default_factory=list)
+    fallback_reasons: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def kernels(self) -> int:
@@ -56,13 +57,14 @@ class Report:
 
     def __str__(self) -> str:
         kinds = ", ".join(f"{count} {kind}" for kind, count in self.kernel_kinds.items())
+        reasons = "".join(f"\n  {op}: {reason}" for op, reason in self.fallback_reasons.items())
         ignored = self.precision != "exact" and not self.device.startswith("cuda")
         return (
             f"device:        {self.device}\n"
             f"precision:     {self.precision}{' (not reduced on this device)' if ignored else ''}\n"
             f"kernels:       {self.kernels}{f' ({kinds})' if kinds else ''}\n"
             f"compilations:  {self.compilations}\n"
-            f"fallback ops:  {', '.join(self.fallback_ops) or 'none'}"
+            f"fallback ops:  {', '.join(self.fallback_ops) or 'none'}{reasons}"
         ) + (f"\non the host:   {', '.join(self.host_ops)}" if self.host_ops else "")
 
 
@@ -84,7 +86,7 @@ def _ports(fields: "list[_core._Port]") -> tuple[Port, ...]:
     )
 
 
-def _refuse_unknown(given: Collection[str], known: Sequence[str], role: str) -> None:
+def refuse_unknown(given: Collection[str], known: Sequence[str], role: str) -> None:
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(str(name), known, 1)
@@ -212,7 +214,7 @@ class Engine:
             feed = {**self._optional_inputs, **feed}
         missing = [name for name in self._input_names if name not in feed]
         if missing or len(feed) != len(self._input_names):
-            _refuse_unknown(feed, self._input_names, "input")
+            refuse_unknown(feed, self._input_names, "input")
             expected = ", ".join(map(str, self.inputs))
             raise InputError(f"input {missing[0]!r} is missing. The model takes {expected}.")
         return [feed[name] for name in self._input_names]
@@ -223,19 +225,20 @@ class Engine:
         out: Mapping[str, Any] | None,
         stream: Any,
         profile: list[tuple[_core.Kernel, float]] | None,
+        lead: Kind | None = None,
     ) -> dict[str, Any]:
         values = self._in_order(feed)
         if not isinstance(out := {} if out is None else out, Mapping):
             raise InputError(f"out must be a dict of buffers by output name, not {type(out).__name__}.")
-        _refuse_unknown(out, self._output_names, "output")
+        refuse_unknown(out, self._output_names, "output")
         names, dtypes, layout = self._input_names, self._input_dtypes, list[int]()
         if not self._takes_only_tensors:
             values, layout = flatten(names, values, [port.is_sequence for port in self.inputs])
             names, dtypes = spread(names, layout), spread(dtypes, layout)
         kinds = [kind_of(value) for value in values]
         out_kinds = {name: kind_of(buffer) for name, buffer in out.items()}
-        handle, on_stream = choose_stream(stream, [*kinds, *out_kinds.values()])
-        lead = kinds[0] if kinds else NUMPY
+        lead = lead or (kinds[0] if kinds else NUMPY)
+        handle, on_stream = choose_stream(stream, [*kinds, *out_kinds.values(), lead])
         with on_stream:
             inputs = [
                 kind.lend(value, dtype, name, self._device, handle)

@@ -38,3 +38,8 @@ class CancelledError(Error):
     """A `Cancellation` stopped the work."""
 
     __module__ = "castiron"
+
+
+def gist(error: Exception) -> str:
+    """Another library's error, in one line."""
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')[:500]}"

@@ -60,7 +60,7 @@ def _set_device(options: _core.Options, device: Any) -> None:
         raise DeviceError(f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'reference', not {device!r}.")
 
 
-def _axis(name: str, axis: Any) -> tuple[int | None, str]:
+def parse_axis(name: str, axis: Any) -> tuple[int | None, str]:
     if axis is None or isinstance(axis, str):
         return None, axis or ""
     if not hasattr(axis, "__index__") or not -1 <= operator.index(axis) < 2**63:
@@ -70,7 +70,7 @@ def _axis(name: str, axis: Any) -> tuple[int | None, str]:
     return (None if axis == -1 else operator.index(axis)), ""
 
 
-def _names(option: str, names: Iterable[str] | None) -> list[str]:
+def names_in(option: str, names: Iterable[str] | None) -> list[str]:
     listed = [names] if isinstance(names, str) else list(names or ())
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f"{option} must be a list of names, not {names!r}.")
@@ -101,13 +101,13 @@ def make_options(
         raise InputError(f"threads must be a whole number from 1 to 1024, not {threads!r}.")
     if not isinstance(precision, _Unstated):
         options.precision = _core.Precision[precision]
-    options.keep_fp32 = _names("keep_fp32", keep_fp32)
-    options.outputs = _names("outputs", outputs)
+    options.keep_fp32 = names_in("keep_fp32", keep_fp32)
+    options.outputs = names_in("outputs", outputs)
     options.threads = threads or 0
     options.tune = bool(tune)
     options.cache_dir = default_cache_dir() if cache_dir is None else os.fspath(cache_dir)
     for name, axes in (shapes or {}).items():
         if isinstance(axes, str) or not isinstance(axes, Iterable):
             raise InputError(f"shapes must give input {name!r} a list of axes, not {axes!r}.")
-        options.set_shape(name, [_axis(name, axis) for axis in axes])
+        options.set_shape(name, [parse_axis(name, axis) for axis in axes])
     return options

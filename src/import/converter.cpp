@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/aten/converters.hpp"
 #include "import/names.hpp"
 #include "import/native/converters.hpp"
 #include "import/onnx/converters.hpp"
@@ -106,6 +107,7 @@ Registry& registry() {
     auto* filled = new Registry;
     native::add_converters(*filled);
     onnx::add_converters(*filled);
+    aten::add_converters(*filled);
     return filled;
   }();
   return *all;

@@ -5,7 +5,7 @@ import json
 
 from castiron import Error, _core
 from castiron._cli.model import add_model_arguments, compile_options
-from castiron._compile import source_of
+from castiron._compile import source_to_inspect
 from castiron._options import make_options
 
 
@@ -19,7 +19,7 @@ def execute(arguments: argparse.Namespace) -> None:
     listing: list[bytes] = []
     failure = None
     try:
-        _core.describe(*source_of(arguments.model), options, _core.Stage[arguments.stage], listing)
+        _core.describe(*source_to_inspect(arguments.model), options, _core.Stage[arguments.stage], listing)
     except Error as error:
         failure = error
     lines = b"".join(listing).decode(errors="backslashreplace").splitlines()

@@ -1,0 +1,39 @@
+"""Ops that stand in for PyTorch's where those cannot be exported whole."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_LIBRARY = torch.library.Library("castiron", "DEF")
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {}
+
+
+def _define_recurrent(kind: str) -> None:
+    """Export unrolls PyTorch's recurrent layers to find their shapes, which fixes the length."""
+    _LIBRARY.define(
+        f"{kind}(Tensor input, Tensor[] hx, Tensor[] params, bool has_biases, int num_layers, float dropout, "
+        "bool train, bool bidirectional, bool batch_first) -> Tensor[]"
+    )
+    original, own = getattr(torch, kind), getattr(torch.ops.castiron, kind).default
+
+    def run(x: Any, states: Any, *rest: Any) -> list[Any]:
+        return [y.contiguous() for y in original(x, states if kind == "lstm" else states[0], *rest)]
+
+    def shapes(x: Any, states: Any, *rest: Any) -> list[Any]:
+        directions = 2 if rest[-2] else 1
+        outputs = x.new_empty(*x.shape[:2], states[0].shape[2] * directions)
+        return [outputs, *(state.new_empty(state.shape) for state in states)]
+
+    def substitute(x: Any, states: Any, parameters: Any, *rest: Any) -> Any:
+        if not isinstance(rest[0], bool):  # a packed sequence
+            return original(x, states, parameters, *rest)
+        return tuple(own(x, list(states) if kind == "lstm" else [states], list(parameters), *rest))
+
+    _LIBRARY.impl(kind, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(own, shapes, lib=_LIBRARY)
+    SUBSTITUTES[original] = SUBSTITUTES[getattr(torch.ops.aten, kind).input] = substitute
+
+
+for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    _define_recurrent(_kind)

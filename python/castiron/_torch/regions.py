@@ -1,0 +1,284 @@
+"""Compiles a captured graph: as one engine, or as several with PyTorch running what lies between them."""
+
+import collections
+import dataclasses
+import operator
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from castiron import _core
+from castiron._arrays import HOST, Kind, kind_of
+from castiron._calling import Flat, Profile, lead_of
+from castiron._dtypes import DTYPES
+from castiron._engine import Engine
+from castiron._errors import InputError, ModelError, UnsupportedError
+from castiron._options import make_options
+from castiron._partition import partition
+from castiron._streams import choose_stream
+from castiron._torch.axes import Declared
+from castiron._torch.capture import Captured
+from castiron._torch.conditions import expression_of
+from castiron._torch.lowering import Axes, Lowering, Weights, source_name
+from castiron._torch.ops import CODES, Converters, dtype_of, label, op_name
+
+
+@dataclasses.dataclass
+class Settings:
+    """All that decides how one model's graphs are compiled."""
+
+    options: _core.Options
+    precision: str
+    fallback: bool = True
+    left_to_pytorch: Collection[str] = ()  # op names
+    smallest_region: int = 1  # in ops on tensors
+    weights: Weights = dataclasses.field(default_factory=Weights)
+    converters: Converters = dataclasses.field(default_factory=Converters)
+    has_warned: bool = False
+
+    def renewed(self) -> "Settings":
+        """For a model whose weights may have changed."""
+        return dataclasses.replace(self, weights=Weights())
+
+
+def make_settings(home: Any, options: dict[str, Any], **policy: Any) -> Settings:
+    """`home` is the model's GPU, if it has one."""
+    if options.get("device", "auto") == "auto" and home is not None:
+        options = options | {"device": home}
+    return Settings(make_options(**options), options.get("precision", "exact"), **policy)
+
+
+def _is_about_numbers(node: Node) -> bool:
+    name = op_name(node.target)
+    return name.startswith(("sym_", "operator.", "math.", "torch.sym_", "builtins.", "_assert_scalar"))
+
+
+def axes_of(values: Mapping[str, Any], declared: Declared) -> dict[str, Axes]:
+    """A free axis goes by its declared name, or else by the first axis that has its size."""
+    names: dict[Any, str] = {}
+
+    def describe(name: str, position: int, size: Any) -> tuple[int | None, str]:
+        expression = expression_of(size)
+        own = declared[name][position] if declared.get(name) else None
+        if expression.is_number or (own and own.size is not None):
+            return (int(expression) if expression.is_number or not own else own.size), ""
+        return None, names.setdefault(expression, own.name if own and own.name else f"{name}[{position}]")
+
+    return {
+        name: [describe(name, position, size) for position, size in enumerate(getattr(value, "shape", ()))]
+        for name, value in values.items()
+    }
+
+
+def whole_source(captured: Captured, settings: Settings, declared: Declared) -> _core.Source:
+    convention = captured.convention
+    names = [*convention.inputs, *convention.states]
+    lowering = Lowering(settings.converters, settings.weights, captured.weights)
+    axes = axes_of(
+        {name: node.meta["val"] for name, node in zip(names, captured.inputs, strict=True)}, declared
+    )
+    for name, node in zip(names, captured.inputs, strict=True):
+        lowering.add_input(node, name, axes[name])
+    lowering.add_conditions(captured.conditions, captured.inputs, names)
+    lowering.add_nodes(captured.module.graph.nodes)
+    written = [f"new {names[target]}" for target in convention.writes]
+    for name, node in zip([*convention.outputs, *written], captured.outputs, strict=True):
+        lowering.add_output(node, name)
+    return lowering.source
+
+
+class _Region(torch.nn.Module):
+    """An engine, as a step of a graph that PyTorch runs."""
+
+    def __init__(self, nodes: list[Node], captured: Captured, settings: Settings) -> None:
+        super().__init__()
+        inside = set(nodes)
+        self.outputs = [node for node in nodes if node.users.keys() - inside]
+        # Arithmetic on sizes is repeated here, so that the engine knows how its sizes are related.
+        for node in reversed(captured.module.graph.nodes):
+            if (
+                op_name(node.target).startswith("operator.")
+                and node.target is not operator.getitem
+                and inside & node.users.keys()
+            ):
+                inside.add(node)
+        nodes = [node for node in captured.module.graph.nodes if node in inside]
+        reads = dict.fromkeys(read for node in nodes for read in node.all_input_nodes if read not in inside)
+        values = {
+            read: read.meta["val"] for read in reads if read not in captured.weights and read.op != "get_attr"
+        }
+        axes = {
+            expression_of(size): (read, axis)
+            for read, value in values.items()
+            for axis, size in enumerate(getattr(value, "shape", ()))
+        }
+        sizes = {
+            read: axes[expression_of(value)]
+            for read, value in values.items()
+            if isinstance(value, torch.SymInt) and expression_of(value) in axes
+        }
+        self.inputs = [read for read in values if read not in sizes]
+        lowering = Lowering(settings.converters, settings.weights, captured.weights)
+        shapes = axes_of({read.name: values[read] for read in self.inputs}, {})
+        for read in self.inputs:
+            lowering.add_input(read, read.name, shapes[read.name])
+        for read, (tensor, axis) in sizes.items():
+            lowering.add_size(read, tensor, axis)
+        lowering.add_nodes(nodes)
+        for node in self.outputs:
+            lowering.add_output(node, node.name)
+        self.flat = Flat(Engine(_core.Engine(lowering.source, False, settings.options)))
+        self._places = [getattr(node.meta["val"], "device", None) for node in self.outputs]
+        self._lead = kind_of(
+            torch.empty(0, device=next((p for p in self._places if p and p.type != "cpu"), "cpu"))
+        )
+
+    def forward(self, *values: Any) -> list[Any]:
+        results = self.flat.run(values, self._lead)
+        return [
+            y.item() if place is None else y.to(place) for y, place in zip(results, self._places, strict=True)
+        ]
+
+
+class Split:
+    """Runs as a Flat does."""
+
+    def __init__(self, captured: Captured, settings: Settings, refused: dict[Node, str]) -> None:
+        self.engines: list[Engine] = []
+        self._names = [*captured.convention.inputs, *captured.convention.states]
+        self._examples = [node.meta["val"] for node in captured.inputs]
+        self._weights: list[Any] = []
+        root = captured.module
+        parts: dict[str, Any] = {}
+        graph = Graph()
+        copies = {node: graph.placeholder(node.name) for node in captured.inputs}
+        stored = graph.placeholder("stored_weights")
+
+        def copy_of(node: Node) -> Node:
+            if node.op == "get_attr" and node not in copies:
+                parts[node.target] = getattr(root, node.target)
+                copies[node] = graph.get_attr(node.target)
+            elif node not in copies:
+                copies[node] = graph.call_function(operator.getitem, (stored, len(self._weights)))
+                self._weights.append(settings.weights.for_pytorch(captured.weights[node]))
+            return copies[node]
+
+        for is_compiled, nodes in _regions(root.graph, settings, refused):
+            if is_compiled:
+                region = parts[name := f"region_{len(self.engines)}"] = _Region(nodes, captured, settings)
+                self.engines.append(region.flat.engine)
+                results = graph.call_module(name, tuple(map(copy_of, region.inputs)))
+                copies |= {
+                    node: graph.call_function(operator.getitem, (results, i))
+                    for i, node in enumerate(region.outputs)
+                }
+                continue
+            for node in nodes:
+                copies[node] = graph.node_copy(node, copy_of)
+                # An engine's results are contiguous, so a view that was traced may no longer be one.
+                if node.target is torch.ops.aten.view.default:
+                    copies[node].target = torch.ops.aten.reshape.default
+        graph.output([copy_of(node) for node in captured.outputs])
+        self._module = GraphModule(parts, graph)
+
+    def run(
+        self,
+        values: Sequence[Any],
+        lead: Kind | None,
+        out: Mapping[int, Any] | None,
+        stream: Any,
+        profile: Profile,
+    ) -> list[Any]:
+        if profile is not None:
+            raise UnsupportedError(
+                "a model that partly runs in PyTorch cannot be profiled here. Use torch.profiler."
+            )
+        lead = lead or lead_of(values)
+        with torch.no_grad(), choose_stream(stream, [lead])[1]:
+            tensors = list(map(as_traced, values, self._examples, self._names))
+            return hand_over(self._module.forward(*tensors, self._weights), values, out)
+
+
+def as_traced(value: Any, example: Any, name: str) -> Any:
+    """An input for PyTorch: converted as an engine would, and on the device that it was exported for."""
+    if not isinstance(example, torch.Tensor):
+        return value
+    if not isinstance(value, torch.Tensor) or (value.dtype != example.dtype and example.dtype in CODES):
+        value = kind_of(value).lend(value, CODES[example.dtype], name, HOST, 0)[1]
+    if not isinstance(value, torch.Tensor):
+        value = (
+            torch.from_numpy(value.reshape(-1).view("uint8").copy()).view(example.dtype).reshape(value.shape)
+        )
+    return value.to(example.device)
+
+
+def hand_over(results: Sequence[Any], inputs: Sequence[Any], out: Mapping[int, Any] | None) -> list[Any]:
+    """PyTorch's results, of the kind that an engine would give."""
+    lead = lead_of(inputs) if any(hasattr(x, "ndim") for x in inputs) else None
+    handed = [torch.as_tensor(y, dtype=dtype_of(y)) for y in results]
+    for position, y in enumerate(handed):
+        if out and position in out:
+            buffer = torch.as_tensor(out[position])
+            if (buffer.dtype, buffer.shape) != (y.dtype, y.shape):
+                raise InputError(f"the buffer for output {position} must be {y.dtype}{list(y.shape)}.")
+            buffer.copy_(y)
+            handed[position] = out[position]
+        elif lead and not any(isinstance(x, torch.Tensor) for x in inputs):
+            raw = y.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+            handed[position] = lead.finish(raw.view(DTYPES[CODES[y.dtype]]).reshape(y.shape), 0)
+        elif lead:
+            handed[position] = y.to("cpu" if lead.device == HOST else lead.device)
+    return handed
+
+
+def _regions(graph: Graph, settings: Settings, refused: dict[Node, str]) -> list[tuple[bool, list[Node]]]:
+    """Adds to `refused` the nodes of regions that are too small."""
+    nodes = [node for node in graph.nodes if node.op == "call_function"]
+    while True:
+        compiled: set[Node] = set()
+        for node in nodes:
+            # Work on numbers, and taking a tuple apart, go wherever their operands are.
+            follows = _is_about_numbers(node)
+            if node not in refused and (not follows or compiled.intersection(node.all_input_nodes)):
+                compiled.add(node)
+        regions = partition(nodes, lambda node: node.all_input_nodes, compiled.__contains__)
+        ops = [
+            [node for node in own if not _is_about_numbers(node)]
+            for is_compiled, own in regions
+            if is_compiled
+        ]
+        small = [node for own in ops if len(own) < settings.smallest_region for node in own]
+        if not small:
+            return regions
+        refused |= dict.fromkeys(small, f"its region has fewer than {settings.smallest_region} ops")
+
+
+def find_refusals(captured: Captured, settings: Settings) -> dict[Node, str]:
+    refused = {}
+    for node in captured.module.graph.nodes:
+        name = op_name(node.target) if node.op == "call_function" else ""
+        if {name, name.rpartition(".")[0] or name} & set(settings.left_to_pytorch):
+            refused[node] = "it was asked to run in PyTorch"
+        elif reason := settings.converters.objection(node):
+            refused[node] = reason
+    return refused
+
+
+def blame(error: ModelError | UnsupportedError, captured: Captured) -> tuple[Node, str] | None:
+    """The node that a converter refused once it saw its arguments, and why."""
+    found = re.search(r"node '(.*?)' \(.*?\): (.*)", str(error), re.DOTALL)
+    nodes = {source_name(node): node for node in captured.module.graph.nodes}
+    return (nodes[found[1]], found[2]) if found and found[1] in nodes else None
+
+
+def listing(refused: Mapping[Node, str]) -> str:
+    groups = collections.defaultdict(list)
+    for node, reason in refused.items():
+        groups[label(node), reason].append(node)
+    return "".join(
+        f"  {op!r} ({len(nodes)} node{'s' * (len(nodes) > 1)}, first {source_name(nodes[0])!r}): {reason}\n"
+        for (op, reason), nodes in groups.items()
+    )

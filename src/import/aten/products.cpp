@@ -1,0 +1,88 @@
+// Matrix products and attention.
+#include <cmath>
+
+#include "builder/attention.hpp"
+#include "builder/einsum.hpp"
+#include "builder/movement.hpp"
+#include "builder/pointwise.hpp"
+#include "builder/product.hpp"
+#include "builder/reduction.hpp"
+#include "import/aten/converters.hpp"
+
+namespace castiron::aten {
+namespace {
+
+Value scaled(const Arguments& arguments, Value x, std::string_view factor) {
+  const DType working = working_dtype(x.dtype(), {arguments.operand(factor)});
+  return cast(cast(x, working) * arguments.number(factor, working), x.dtype());
+}
+
+// beta * self + alpha * (a @ b). With a beta of 0, NaN in self is ignored.
+Value add_product(const Arguments& arguments) {
+  const Call& call = arguments.call();
+  const Value y = scaled(arguments, matmul(call.input(1), call.input(2)), "alpha");
+  if (arguments.real("beta") == 0) return y;
+  return y + broadcast_to(scaled(arguments, arguments.self(), "beta"), y.shape());
+}
+
+Value linear(const Arguments& arguments) {
+  const Value weights = arguments.tensor("weight");
+  const Value y = matmul(arguments.self(), weights.rank() == 2 ? transpose(weights, {1, 0}) : weights);
+  const Value bias = arguments.optional_tensor("bias");
+  return bias ? y + bias : y;
+}
+
+Value shared_keys(const Arguments& arguments, std::string_view name) {
+  const Value x = arguments.tensor(name);
+  const Value q = arguments.self();
+  if (!arguments.flag("enable_gqa") || x.rank() < 3 || q.rank() < 3) return x;
+  Shape shape = x.shape();
+  const Dim batch = product(std::span(shape).first(x.rank() - 3));
+  shape[x.rank() - 3] = q.size(-3);
+  return reshape(share_heads(reshape(x, {batch, x.size(-3), x.size(-2), x.size(-1)}), q.size(-3)), shape);
+}
+
+// Spelled out, because the pass that recognises attention also finds what is causal in a mask.
+Value scaled_attention(const Arguments& arguments) {
+  if (arguments.real("dropout_p") != 0)
+    fail(Fault::Unsupported, "it drops out weights. Put the model in eval mode");
+  const Value q = arguments.self();
+  Graph& graph = q.graph();
+  const Value k = shared_keys(arguments, "key");
+  const Value v = shared_keys(arguments, "value");
+  Value scores = widen(matmul(q, move_axis(k, -1, -2)));
+  const auto depth =
+      static_cast<double>(arguments.has("scale") ? 1 : graph.assumptions().specialise(q.size(-1)));
+  scores = scores * (arguments.has("scale") ? arguments.real("scale") : 1 / std::sqrt(depth));
+  const auto hide = [&](Value allowed) { scores = scores + hide_keys(scalar_like(scores, 0), allowed); };
+  if (arguments.flag("is_causal")) {
+    const Shape square = {scores.size(-2), scores.size(-1)};
+    hide(less_equal(iota(graph, square, 1), iota(graph, square, 0)));
+  }
+  const Value mask = arguments.optional_tensor("attn_mask");
+  if (mask && mask.dtype() == DType::Bool) hide(mask);
+  if (mask && mask.dtype() != DType::Bool) scores = scores + cast(mask, scores.dtype());
+  Value weights = softmax(scores, {scores.rank() - 1});
+  // A row that is masked whole has no weights.
+  if (mask) weights = select(unary(Function::IsNan, weights), scalar_like(weights, 0), weights);
+  return matmul(cast(weights, v.dtype()), v);
+}
+
+}  // namespace
+
+void add_products(Ops& ops) {
+  ops.add({"mm", "bmm", "matmul", "mv", "dot"}, numbers, {},
+          [](const Arguments& arguments) { return matmul(arguments.self(), arguments.call().input(1)); });
+  ops.add({"addmm", "addmv", "baddbmm"}, numbers, {"beta", "alpha"}, add_product);
+  ops.add({"linear"}, numbers, {}, linear);
+  // The path only chooses an order.
+  ops.add({"einsum"}, numbers, {"equation", "path"}, [](const Arguments& arguments) {
+    std::vector<Value> operands = arguments.call().inputs();
+    for (Value& operand : operands) operand = cast(operand, arguments.recorded_dtype());
+    return einsum(arguments.word("equation"), operands);
+  });
+  ops.add({"scaled_dot_product_attention"}, floats, {"dropout_p", "is_causal", "scale", "enable_gqa"},
+          scaled_attention);
+}
+
+}  // namespace castiron::aten

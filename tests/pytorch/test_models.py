@@ -1,0 +1,33 @@
+"""Whole models against eager, with no fallback: one engine, three shapes."""
+
+import pytest
+import torch
+
+import castiron
+from castiron._torch.export import describe_result
+from devices import TUNED_DEVICES, relative_error
+from pytorch.checking import moved, place_of
+from pytorch.models import MODELS
+
+
+@torch.no_grad()
+def check_model(model, calls, device):
+    model, calls = model.eval().to(place_of(device)), moved(calls, device)
+    engine = castiron.compile(model, calls[0], device=device, fallback=False)
+    for call in calls:
+        result, expected = engine(**call), model(**call)
+        assert type(result) is type(expected)
+        (_, found), (_, wanted) = describe_result(result), describe_result(expected)
+        assert list(found) == list(wanted)
+        for name, value in wanted.items():
+            assert found[name].dtype == value.dtype
+            assert relative_error(found[name].cpu().numpy(), value.cpu().numpy()) < 1e-4, name
+    first = next(iter(wanted.values()))
+    assert not torch.allclose(first[0], first[-1], rtol=1e-2), "the answer must depend on the input"
+    return engine
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+@pytest.mark.parametrize("name", MODELS)
+def test_small_model(name, device):
+    assert check_model(*MODELS[name](), device).report.compilations == 1
