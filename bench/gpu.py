@@ -1,29 +1,53 @@
-"""Times Castiron and torch.compile on the zoo, with inputs and outputs on the GPU.
+"""Times Castiron and torch.compile on the zoo and three other models, with inputs and outputs on the GPU.
 
 The peer has static shapes, frozen weights and channels-last, and is replayed as a CUDA graph. Castiron's
 engine is the symbolic one, called through Engine.run. Each row has a process of its own, so that the peers
-compile side by side; then they take turns on the GPU.
+compile side by side; then they take turns on the GPU. In float16 it also measures bfloat16, and the time from
+the ONNX file to the first result in a new process.
 """
 
 import argparse
+import gc
+import json
 import multiprocessing
+import os
+import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import castiron
 import zoo
-from measuring import Row, checked_error, medians_in_turns, print_table
+from measuring import Row, checked_error, medians_in_turns, print_markdown, print_table
 
-ERROR_LIMITS = {"float16": 1e-2, "float32": 1e-4}  # against eager float32, with TF32 off
+# Against eager float32, with TF32 off. bfloat16 has three bits fewer than float16.
+ERROR_LIMITS = {"float16": 1e-2, "bfloat16": 8e-2, "float32": 1e-4}
 
 
-def milliseconds(call: Callable[[], object], repeats: int = 20) -> float:
+@dataclass
+class Job:
+    model: str
+    batch: int
+    dtypes: list[str]  # the peer's, then any that only Castiron runs
+    exports: list[str]  # a model's rows share out its exports
+    times_start_up: bool
+    folder: Path
+
+    def path(self, dtype: str) -> Path:
+        return self.folder / f"{self.model}.{dtype}.onnx"
+
+    def cache(self) -> Path:
+        return self.folder / f"{self.model}.cache"
+
+
+def milliseconds(call: Callable[[], object], repeats: int) -> float:
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     call()
     start.record()
@@ -34,77 +58,150 @@ def milliseconds(call: Callable[[], object], repeats: int = 20) -> float:
     return start.elapsed_time(stop) / repeats
 
 
-def capture_peer(
-    model: torch.nn.Module, inputs: list[torch.Tensor]
-) -> tuple[Callable[[], object], torch.Tensor]:
-    """A function that replays the compiled model, and the tensor that it writes."""
-    inputs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
-    compiled = torch.compile(
-        model.to(memory_format=torch.channels_last), dynamic=False, options={"freezing": True}
-    )
-    for _ in range(3):
-        compiled(*inputs)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = compiled(*inputs)
+def retyped(inputs: list[torch.Tensor], dtype: str) -> list[torch.Tensor]:
+    return [x.to("cuda", getattr(torch, dtype) if x.is_floating_point() else x.dtype) for x in inputs]
 
-    def replay(keep_alive: object = (compiled, inputs)) -> None:
-        graph.replay()
 
-    replay()
-    return replay, result
+def free_bytes() -> int:
+    torch.cuda.synchronize()
+    return torch.cuda.mem_get_info()[0]
+
+
+class Peer:
+    def __init__(self, model: torch.nn.Module, inputs: list[torch.Tensor], dtype: str) -> None:
+        self.inputs = [
+            x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in retyped(inputs, dtype)
+        ]
+        self.compiled = torch.compile(
+            model.to(getattr(torch, dtype), memory_format=torch.channels_last),
+            dynamic=False,
+            options={"freezing": True},
+        )
+        for _ in range(2):
+            self.compiled(*self.inputs)
+        # Only its tensors count: not what its allocator holds in reserve, its code, or its graph.
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+        self.compiled(*self.inputs)
+        self.peak_bytes = torch.cuda.max_memory_allocated()
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph):
+            self.result = self.compiled(*self.inputs)
+
+
+class Ours:
+    def __init__(self, job: Job, dtype: str, inputs: list[torch.Tensor], expected: torch.Tensor, tune: bool):
+        self.feed = dict(zip(zoo.input_names(job.model), retyped(inputs, dtype), strict=True))
+        output = torch.empty(expected.shape, dtype=getattr(torch, dtype), device="cuda")
+        self.out = {"output": output}
+        before = free_bytes()
+        self.engine = castiron.compile(job.path(dtype), device="cuda", tune=tune, cache_dir=job.cache())
+        for _ in range(3):
+            self.run()
+        # All that the driver has given up counts. An engine frees nothing here, so this is its peak.
+        self.peak_bytes = before - free_bytes() + sum(x.nbytes for x in (*self.feed.values(), output))
+        output.fill_(float("nan"))
+        self.run()
+        self.error = checked_error(output, expected.cuda(), ERROR_LIMITS[dtype], f"{job.model} in {dtype}")
+
+    def run(self) -> None:
+        self.engine.run(self.feed, out=self.out)
+
+
+def seconds_to_first_result(job: Job, inputs: list[torch.Tensor]) -> float:
+    """In a new process, so that it includes starting CUDA and loading NVRTC."""
+    arrays = [x.cpu().numpy() for x in retyped(inputs, job.dtypes[0])]
+    np.savez(job.folder / "inputs.npz", **dict(zip(zoo.input_names(job.model), arrays, strict=True)))
+    command = [sys.executable, "-m", "castiron", "bench", job.path(job.dtypes[0]), "--device=cuda", "--json"]
+    command += ["--duration=0", "--cache-dir", job.cache(), "--input", job.folder / "inputs.npz"]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["first_result_s"]
+
+
+def prepare(job: Job, exporter: str) -> tuple[list[torch.Tensor], torch.Tensor, Peer]:
+    """The inputs, the float32 result and the peer, once this job's exports are written."""
+    torch.set_num_threads(2)
+    torch.backends.cudnn.allow_tf32 = False
+    model = zoo.build(job.model).cuda()
+    inputs = list(zoo.inputs(job.model, job.batch))
+    expected = model(*retyped(inputs, "float32")).cpu()
+    peer = Peer(model, inputs, job.dtypes[0])
+    for dtype in job.exports:
+        zoo.export(
+            job.model, zoo.build(job.model).to("cuda", getattr(torch, dtype)), job.path(dtype), exporter
+        )
+    return inputs, expected, peer
+
+
+def compare(job: Job, inputs: list[torch.Tensor], expected: torch.Tensor, peer: Peer, tune: bool) -> Row:
+    peer.graph.replay()
+    checked_error(peer.result, expected.cuda(), ERROR_LIMITS[job.dtypes[0]], f"the peer's {job.model}")
+    starts = [seconds_to_first_result(job, inputs) for _ in range(2 * job.times_start_up)]
+    ours = [Ours(job, dtype, inputs, expected, tune) for dtype in job.dtypes]
+    repeats = 20 if milliseconds(peer.graph.replay, 1) < 5 else 2
+    calls = [peer.graph.replay, *(side.run for side in ours)]
+    times = medians_in_turns([lambda call=call: milliseconds(call, repeats) for call in calls], rounds=9)
+    notes = {
+        "Memory, MB": f"{ours[0].peak_bytes / 1e6:.0f}",
+        "The peer's, MB": f"{peer.peak_bytes / 1e6:.0f}",
+    }
+    if len(ours) > 1:
+        notes["bfloat16 time / float16"] = f"{times[2] / times[1]:.2f}"
+        notes["bfloat16 error"] = f"{ours[1].error:.1e}"
+        notes["First result, s: empty cache"] = f"{starts[0]:.1f}" if starts else ""
+        notes["warm cache"] = f"{starts[1]:.1f}" if starts else ""
+    return Row(job.model, job.batch, times[1], times[0], ours[0].error, notes=notes)
 
 
 @torch.no_grad()
-def measure(name: str, batch: int, arguments: argparse.Namespace, ready: Any, turn: Any) -> Row:
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            torch.set_num_threads(2)
-            torch.backends.cudnn.allow_tf32 = False
-            model = zoo.build(name).cuda()
-            inputs = [x.cuda() for x in zoo.inputs(name, batch)]
-            expected = model(*inputs).cpu()
-            dtype, limit = getattr(torch, arguments.dtype), ERROR_LIMITS[arguments.dtype]
-            inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
-            path = zoo.export(name, model.to(dtype), Path(folder, "model.onnx"), arguments.exporter)
-            replay, peer_result = capture_peer(model, inputs)
-            checked_error(peer_result.cpu(), expected, limit, f"the peer's {name}")
-        finally:
-            ready.wait()
-        with turn:
-            feed = dict(zip(zoo.input_names(name), inputs, strict=True))
-            start = time.perf_counter()
-            engine = castiron.compile(
-                path, device="cuda", tune=arguments.tune, cache_dir=Path(folder, "cache")
-            )
-            out = engine.run(feed)
-            engine.synchronize()
-            compile_s = time.perf_counter() - start
-            for _ in range(3):
-                out["output"].fill_(float("nan"))
-                engine.run(feed, out=out)
-                error = checked_error(out["output"].cpu(), expected, limit, name)
-            timers = [lambda: milliseconds(lambda: engine.run(feed, out=out)), lambda: milliseconds(replay)]
-            ours, peer = medians_in_turns(timers, rounds=9)
-    return Row(name, batch, ours, peer, error, compile_s)
+def measure(job: Job, arguments: argparse.Namespace, barrier: Any, position: int) -> Row:
+    """Each job has the GPU to itself between two waits at the barrier, in the order of their positions."""
+    waits = 0
+    try:
+        prepared = prepare(job, arguments.exporter)
+        while waits <= position:
+            barrier.wait()
+            waits += 1
+        return compare(job, *prepared, arguments.tune)
+    finally:
+        for _ in range(waits, barrier.parties + 1):
+            barrier.wait()
+
+
+def plan_jobs(arguments: argparse.Namespace, folder: Path) -> list[Job]:
+    is_half = arguments.dtype == "float16"
+    dtypes = ["float16", "bfloat16"] if is_half else [arguments.dtype]
+    jobs = []
+    for name in arguments.models:
+        batches = arguments.batches or ([1, 32] if name in zoo.MODELS else [1])
+        for i, batch in enumerate(batches):
+            jobs.append(Job(name, batch, dtypes, dtypes[i :: len(batches)], is_half and i == 0, folder))
+    return jobs
 
 
 def main() -> None:
+    names = [*zoo.MODELS, *zoo.OTHERS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(zoo.MODELS), choices=[*zoo.MODELS, *zoo.OTHERS])
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    parser.add_argument("--models", nargs="+", default=names, choices=names)
+    parser.add_argument("--batches", nargs="+", type=int, help="by default 1, and for the zoo 32 too")
     parser.add_argument("--exporter", default="dynamo", choices=["torchscript", "dynamo"])
-    parser.add_argument("--dtype", default="float16", choices=list(ERROR_LIMITS))
+    parser.add_argument("--dtype", default="float16", choices=["float16", "float32"])
     parser.add_argument("--tune", action="store_true")
     arguments = parser.parse_args()
-    jobs = [(name, batch) for name in arguments.models for batch in arguments.batches]
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")  # for each of many processes
     context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as pool:
-        ready, turn = manager.Barrier(len(jobs)), manager.Lock()
-        futures = [pool.submit(measure, *job, arguments, ready, turn) for job in jobs]
-        rows = [future.result() for future in futures]
+    with tempfile.TemporaryDirectory() as folder, context.Manager() as manager:
+        jobs = plan_jobs(arguments, Path(folder))
+        barrier = manager.Barrier(len(jobs))
+        with ProcessPoolExecutor(len(jobs), context) as pool:
+            futures = [pool.submit(measure, job, arguments, barrier, i) for i, job in enumerate(jobs)]
+    rows = [future.result() for future in futures if future.exception() is None]
     print(f"{arguments.dtype}, {torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print_table(rows, "torch.compile")
+    for group in (zoo.MODELS, zoo.OTHERS):
+        if chosen := [row for row in rows if row.model in group]:
+            print_table(chosen, "torch.compile")
+    print_markdown([{"Model": row.model, "Batch": str(row.batch), **row.notes} for row in rows])
+    for future in futures:
+        future.result()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,16 @@ class Row:
     ours_ms: float
     peer_ms: float
     error: float
-    compile_s: float
+    compile_s: float | None = None
+    notes: dict[str, str] = field(default_factory=dict)  # figures for another table
 
 
 def checked_error(result: Any, expected: Any, limit: float, label: str) -> float:
-    """The relative L2 error. A benchmark of wrong answers stops here."""
-    expected = np.asarray(expected, np.float64)
-    error = float(np.linalg.norm(np.asarray(result, np.float64) - expected) / np.linalg.norm(expected))
+    """The relative L2 error of an array or a tensor. A benchmark of wrong answers stops here."""
+    result, expected = (
+        x.astype(np.float64) if isinstance(x, np.ndarray) else x.double() for x in (result, expected)
+    )
+    error = float(((result - expected) ** 2).sum() / (expected**2).sum()) ** 0.5
     if not error <= limit:
         raise RuntimeError(f"{label} is wrong: its error is {error:.2e}, and the limit is {limit:.0e}")
     return error
@@ -33,15 +36,31 @@ def medians_in_turns(timers: Sequence[Callable[[], float]], rounds: int) -> list
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
+def print_markdown(lines: Sequence[dict[str, str]]) -> None:
+    """A table with a column for each key."""
+    columns = list({key: None for line in lines for key in line})
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    for line in lines:
+        print("|" + "".join(f" {line[key]} |" if line.get(key) else " |" for key in columns))
+    print()
+
+
 def print_table(rows: Sequence[Row], peer: str) -> None:
-    print(f"| Model | Batch | Castiron, ms | {peer}, ms | Speed-up | Error | To first result, s |")
-    print("|---|---|---|---|---|---|---|")
+    lines = []
     for batch in sorted({row.batch for row in rows}):
         chosen = [row for row in rows if row.batch == batch]
         for row in chosen:
-            print(
-                f"| {row.model} | {batch} | {row.ours_ms:.3f} | {row.peer_ms:.3f} "
-                f"| {row.peer_ms / row.ours_ms:.2f}x | {row.error:.1e} | {row.compile_s:.1f} |"
+            line = {
+                "Model": row.model,
+                "Batch": str(batch),
+                "Castiron, ms": f"{row.ours_ms:.3f}",
+                f"{peer}, ms": f"{row.peer_ms:.3f}",
+                "Speed-up": f"{row.peer_ms / row.ours_ms:.2f}x",
+                "Error": f"{row.error:.1e}",
+            }
+            lines.append(
+                line if row.compile_s is None else line | {"To first result, s": f"{row.compile_s:.1f}"}
             )
         mean = statistics.geometric_mean(row.peer_ms / row.ours_ms for row in chosen)
-        print(f"| **geometric mean** | {batch} | | | **{mean:.2f}x** | | |")
+        lines.append({"Model": "**geometric mean**", "Batch": str(batch), "Speed-up": f"**{mean:.2f}x**"})
+    print_markdown(lines)

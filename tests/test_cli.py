@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
-from devices import assert_same, oracle
+from devices import TUNED_DEVICES, assert_same, oracle
 from graphs import CASES
-from graphs.building import model
+from graphs.building import model, normal
 
 
 def castiron(*arguments, status=0):
@@ -79,6 +79,18 @@ def test_bench_reports_latency_and_each_kernel(saved):
     assert 0 < figures["latency_ms"]["p50"] <= figures["latency_ms"]["p99"]
     assert [kernel["kind"] for kernel in figures["kernels"]].count("attention") == 1
     assert "attention" in castiron(*arguments).stdout
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+def test_bench_sets_each_kernel_beside_its_roofline(device, tmp_path):
+    text = "g (float[256,512] x) => (float[256,384] y) { y = MatMul(x, w) }"
+    onnx.save(model(text, w=normal(0)(512, 384)), tmp_path / "product.onnx")
+    arguments = ["bench", tmp_path / "product.onnx", f"--device={device}", "--duration=0", "--profile"]
+    (kernel,) = json.loads(castiron(*arguments, "--json").stdout)["kernels"]
+    assert kernel["operations"] == 2 * 256 * 512 * 384
+    assert kernel["bytes"] == 4 * (256 * 512 + 512 * 384 + 256 * 384)
+    assert kernel["bound_by"] in ("arithmetic", "memory")
+    assert kernel["roofline_share"] > 0
 
 
 def test_bench_writes_a_trace_of_kernels_end_to_end(saved, tmp_path):

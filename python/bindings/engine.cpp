@@ -123,6 +123,12 @@ void bind_call(nb::module_& module) {
   nb::class_<KernelSummary>(module, "Kernel")
       .def_ro("kind", &KernelSummary::kind)
       .def_ro("origins", &KernelSummary::origins);
+  nb::class_<KernelTime>(module, "KernelTime")
+      .def_ro("seconds", &KernelTime::seconds)
+      .def_ro("operations", &KernelTime::operations)
+      .def_ro("bytes", &KernelTime::bytes)
+      .def_ro("arithmetic_seconds", &KernelTime::arithmetic_seconds)
+      .def_ro("memory_seconds", &KernelTime::memory_seconds);
   nb::class_<Engine::Call>(module, "Call")
       .def("outputs",
            [](const Engine::Call& call) {
@@ -142,9 +148,9 @@ void bind_call(nb::module_& module) {
       .def(
           "profile",
           [](const Engine::Call& call, const std::vector<ArrayFields>& outputs) {
-            std::vector<double> seconds;
-            call.run(to_arrays(outputs), &seconds);
-            return seconds;
+            std::vector<KernelTime> times;
+            call.run(to_arrays(outputs), &times);
+            return times;
           },
           Released());
 }

@@ -224,7 +224,7 @@ class Engine:
         feed: Mapping[str, Any],
         out: Mapping[str, Any] | None,
         stream: Any,
-        profile: list[tuple[_core.Kernel, float]] | None,
+        profile: list[tuple[_core.Kernel, _core.KernelTime]] | None,
         lead: Kind | None = None,
     ) -> dict[str, Any]:
         values = self._in_order(feed)
@@ -268,8 +268,8 @@ class Engine:
             return dict(zip(self._output_names, regroup(results, layout) if layout else results, strict=True))
 
 
-def profile(engine: Engine, feed: Mapping[str, Any]) -> list[tuple[_core.Kernel, float]]:
-    """Each kernel of one call, with the seconds that it takes."""
-    times: list[tuple[_core.Kernel, float]] = []
+def profile(engine: Engine, feed: Mapping[str, Any]) -> list[tuple[_core.Kernel, _core.KernelTime]]:
+    """Each kernel of one call, with the time that it takes."""
+    times: list[tuple[_core.Kernel, _core.KernelTime]] = []
     engine._execute(feed, None, None, times)
     return times

@@ -15,13 +15,27 @@
 
 namespace castiron {
 
+// What a kernel took, what it had to do, and the least that the device would need for each part of that.
+struct KernelTime {
+  double seconds = 0;
+  double operations = 0;
+  double bytes = 0;
+  double arithmetic_seconds = 0;
+  double memory_seconds = 0;
+
+  KernelTime operator+(const KernelTime& other) const {
+    return {seconds + other.seconds, operations + other.operations, bytes + other.bytes,
+            arithmetic_seconds + other.arithmetic_seconds, memory_seconds + other.memory_seconds};
+  }
+};
+
 struct Invocation {
   const Binding& binding;
   std::span<const Array> inputs;
   std::span<const Array> outputs;
   uintptr_t stream = 0;
-  // If set, receives the seconds that each kernel takes.
-  std::vector<double>* kernel_times = nullptr;
+  // If set, receives an entry for each kernel.
+  std::vector<KernelTime>* kernel_times = nullptr;
 };
 
 // Scratch memory and plans for one executable. It serves one call at a time.

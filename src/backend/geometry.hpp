@@ -51,10 +51,14 @@ struct Geometry {
   Pair padding{};
 };
 
-// Whether it is a Conv with one filter for each channel.
+// Whether a Conv has one filter for each channel.
+inline bool is_depthwise(const Shape& filters, const Window& window) {
+  return filters.back() == 1 && filters.front() == window.groups;
+}
+
 inline bool is_depthwise(const Kernel& kernel) {
-  return kernel.anchor == Op::Conv && kernel.operands[1].shape[3] == 1 &&
-         kernel.operands[0].shape[3] == kernel.result.shape[3];
+  return kernel.anchor == Op::Conv &&
+         is_depthwise(kernel.operands[1].shape, std::get<Window>(kernel.attributes));
 }
 
 // A constant operand's elements, densely in the order of the view's axes.

@@ -193,7 +193,7 @@ void Engine::Call::check_buffers(std::span<const Array> outputs) const {
   }
 }
 
-void Engine::Call::run(std::span<const Array> outputs, std::vector<double>* kernel_times) const {
+void Engine::Call::run(std::span<const Array> outputs, std::vector<KernelTime>* kernel_times) const {
   check_buffers(outputs);
   if (first_.variant->is_whole) {
     // Only a sequence or an empty optional that nothing reads makes the arrays differ from the inputs.
@@ -214,8 +214,8 @@ void Engine::Call::run(std::span<const Array> outputs, std::vector<double>* kern
   again.finish(first_);
   for (const VariantPtr& stage : stages_) {
     const auto ran = std::ranges::find(again.ran(), stage, &Execution::Ran::variant);
-    const std::vector<double> times =
-        ran != again.ran().end() ? ran->kernel_times : std::vector<double>(stage->kernels().size());
+    const std::vector<KernelTime> times =
+        ran != again.ran().end() ? ran->kernel_times : std::vector<KernelTime>(stage->kernels().size());
     kernel_times->insert(kernel_times->end(), times.begin(), times.end());
   }
 }

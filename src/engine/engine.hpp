@@ -30,7 +30,7 @@ class Engine {
    public:
     // Their dtypes and shapes, without data.
     const Arguments& outputs() const { return outputs_; }
-    void run(std::span<const Array> outputs, std::vector<double>* kernel_times = nullptr) const;
+    void run(std::span<const Array> outputs, std::vector<KernelTime>* kernel_times = nullptr) const;
     std::vector<KernelSummary> kernels() const;
 
    private:

@@ -73,11 +73,11 @@ Data Execution::run_kernels(const Match& stage) {
     outputs.push_back(results.emplace_back(allocate(type.dtype, evaluate(type.shape, stage.binding)))->array);
   const auto [entry, is_new] = positions_.emplace(&variant, ran_.size());
   if (is_new) ran_.push_back({stage.variant, {}});
-  std::vector<double> times;
+  std::vector<KernelTime> times;
   variant.runners->with_runner([&](Runner& runner) {
     runner.run({stage.binding, inputs, outputs, stream_, is_profiled_ ? &times : nullptr});
   });
-  std::vector<double>& totals = ran_[entry->second].kernel_times;
+  std::vector<KernelTime>& totals = ran_[entry->second].kernel_times;
   totals.resize(times.size());
   std::ranges::transform(totals, times, totals.begin(), std::plus());
   return results;

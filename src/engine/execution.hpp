@@ -25,7 +25,7 @@ class Execution : public Host {
   // Each variant that ran, and if it is profiled, the seconds that its kernels took in all.
   struct Ran {
     VariantPtr variant;
-    std::vector<double> kernel_times;
+    std::vector<KernelTime> kernel_times;
   };
   const std::vector<Ran>& ran() const { return ran_; }
 

@@ -72,15 +72,33 @@ bool is_matrix(View& view, int major, int minor) {
   return is_nonnegative(view.strides[0]) == true;
 }
 
-// `suits` may put a view into the kernel's form. It must accept a dense one.
-View view_of(Value value, Storage& storage, const std::function<bool(View&)>& suits) {
-  const Index variables = index_variables(value.shape());
+// The value beneath a chain of views, and how they read it. The offset has variables unless that is by plain
+// strides. A `group` above 1 views one of each run of that many along axis 1, if the others repeat it.
+std::pair<Value, View> look_through(Value value, const Storage& storage, int64_t group) {
+  Shape shape = value.shape();
+  if (group > 1) shape[1] = floor_div(shape[1], group);
+  const Index variables = index_variables(shape);
   Index index = variables;
-  Value base = value;
-  for (; is_view(base->op) && !storage.is_stored(base) && !is_intricate(index); base = base.input(0))
-    index = operand_index(*base, index);
-  Linear linear = split_linear(flatten(index, base.shape()), variables);
-  View view{Instruction::none, std::move(linear.rest), value.shape(), std::move(linear.strides)};
+  if (group > 1) index[1] = index[1] * group + Dim::variable(value.rank(), group);
+  for (; is_view(value->op) && !storage.is_stored(value) && !is_intricate(index); value = value.input(0))
+    index = operand_index(*value, index);
+  Linear linear = split_linear(flatten(index, value.shape()), variables);
+  return {value, {Instruction::none, std::move(linear.rest), std::move(shape), std::move(linear.strides)}};
+}
+
+// How many neighbouring heads of attention's keys or values are repeats of one.
+int64_t repeated_heads(Value value, const Storage& storage) {
+  const int64_t heads = value.size(1).is_constant() ? value.size(1).constant() : 1;
+  for (int64_t group = std::min<int64_t>(heads, 128); group > 1; --group) {
+    if (heads % group == 0 && !look_through(value, storage, group).second.offset.has_variables())
+      return group;
+  }
+  return 1;
+}
+
+// `suits` may put a view into the kernel's form. It must accept a dense one.
+View view_of(Value value, Storage& storage, const std::function<bool(View&)>& suits, int64_t group = 1) {
+  auto [base, view] = look_through(value, storage, group);
   if (view.offset.has_variables() || !suits(view) || base == value) {
     base = value;
     view = {Instruction::none, 0, value.shape(), dense_strides(value.shape())};
@@ -100,14 +118,6 @@ std::vector<View> product_views(Value a, Value b, Storage& storage) {
           view_of(b, storage, [&](View& view) {
             return join_axes(view, 0, batch_axes) && (is_matrix(view, 1, 2) || is_matrix(view, 2, 1));
           })};
-}
-
-bool is_dense(const View& view) {
-  const Shape strides = dense_strides(view.shape);
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    if (view.shape[axis] != 1 && view.strides[axis] != strides[axis]) return false;
-  }
-  return view.offset == 0;
 }
 
 }  // namespace
@@ -151,7 +161,9 @@ std::vector<View> operand_views(Value anchor, const Target& target, Storage& sto
   std::vector<View> views;
   for (const Value operand : anchor->inputs) {
     if (anchor.is(Op::Attention)) {
-      views.push_back(views.size() < 3 ? view_of(operand, storage, has_aligned_rows)
+      const bool may_repeat = views.size() == 1 || views.size() == 2;
+      views.push_back(views.size() < 3 ? view_of(operand, storage, has_aligned_rows,
+                                                 may_repeat ? repeated_heads(operand, storage) : 1)
                                        : view_of(operand, storage, anything));
     } else {
       views.push_back(views.empty() || is_ordered(anchor->op) ? view_of(operand, storage, is_dense)

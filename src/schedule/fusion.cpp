@@ -136,6 +136,16 @@ class Fuser {
   bool is_worth_fusing(Value value, const std::vector<Demand>& demands, bool is_exclusive) const {
     constexpr size_t instruction_limit = 800;
     if (value.is(Op::Input) || value.is(Op::Constant)) return false;
+    const bool is_repeated = std::ranges::any_of(loop_.variables(), [&](const Dim& variable) {
+      return extent_of(variable) != 1 && !mentions(demands[0].index, variable);
+    });
+    // A table that several kernels read many times over, as rotary embeddings are, is stored the way they
+    // read.
+    if (value.is(Op::Transpose) && is_repeated && !is_exclusive &&
+        value->get<Axes>().back() != value.rank() - 1) {
+      const Value table = view_base(value);
+      return !is_pointwise(table->op) || storage_.is_stored(table) || !uses_.is_private(table);
+    }
     if (value.is(Op::Bitcast) || value->inputs.empty()) return true;
     if (is_view(value->op)) return std::ranges::none_of(demands, is_intricate, &Demand::index);
     if (loop_.code.size() > instruction_limit) return false;
@@ -147,9 +157,6 @@ class Fuser {
       return value.is(Op::Pad) || value.is(Op::Cast) || value.is(Op::Gather);
     const bool is_costly = (value.is(Op::Unary) || value.is(Op::Binary)) &&
                            info(value->get<Function>()).kind == FunctionClass::Costly;
-    const bool is_repeated = std::ranges::any_of(loop_.variables(), [&](const Dim& variable) {
-      return extent_of(variable) != 1 && !mentions(demands[0].index, variable);
-    });
     return !is_costly || !is_repeated || (epilogue_ == nullptr && follows_reduction(value));
   }
 

@@ -6,6 +6,14 @@
 
 namespace castiron {
 
+bool is_dense(const View& view) {
+  Dim stride = 1;
+  for (size_t axis = view.shape.size(); axis-- > 0; stride = stride * view.shape[axis]) {
+    if (view.shape[axis] != 1 && view.strides[axis] != stride) return false;
+  }
+  return view.offset == 0;
+}
+
 std::vector<int> Kernel::buffers_read() const {
   std::vector<int> buffers;
   for (const View& operand : operands) buffers.push_back(operand.buffer);

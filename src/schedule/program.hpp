@@ -31,10 +31,14 @@ struct View {
   Shape strides;
 };
 
+// Whether it is row-major from the start of its buffer.
+bool is_dense(const View& view);
+
 // Either a loop alone, or an anchor whose epilogue is the loop. An anchor's operands are:
 // - MatMul: a [batch, m, k] with unit stride along k, and b [batch, k, n], a weight or with one unit stride.
 // - Conv, Pool: x, dense; the filters are a weight.
-// - Attention: q, k and v with aligned, unit-stride rows. The epilogue only moves, as `result` describes.
+// - Attention: q, k and v with aligned, unit-stride rows. k and v may have fewer heads than q, each of which
+//   then serves a run of q's. The epilogue only moves, as `result` describes.
 // - Scan, Sort, Scatter: dense, as is the result. There is no epilogue.
 struct Kernel {
   std::optional<Op> anchor;

@@ -59,7 +59,7 @@ def product_of_two_inputs(movement):
     one_axis=(8, 16, (5,), "pads=[2,2]"),
     three_axes=(2, 3, (2, 3, 2), "pads=[1,0,1,0,1,1]"),
 )
-def convolution(channels, filters, window, attributes):
+def convolution(channels, filters, window, attributes, calls=((1, (9, 8, 4)), (2, (12, 15, 3)))):
     r = normal(3)
     groups = int(attributes.partition("group=")[2].partition(",")[0] or 1)
     w = r(filters, channels // groups, *window)
@@ -73,9 +73,7 @@ def convolution(channels, filters, window, attributes):
         w=w / f32(w[0].size ** 0.5),
         b=r(filters),
     )
-    return m, [
-        {"x": r(n, channels, *space[: len(window)])} for n, space in ((1, (9, 8, 4)), (2, (12, 15, 3)))
-    ]
+    return m, [{"x": r(n, channels, *space[: len(window)])} for n, space in calls]
 
 
 @cases(
@@ -108,7 +106,7 @@ def pool_after_convolution(pool):
     odd_head=(12, "causal", -np.inf),
     wide_head=(128, "padded", -np.inf),
 )
-def attention(size, mask, fill):
+def attention(size, mask, fill, calls=((1, 1, [0]), (70, 70, [0, 3]), (5, 140, [0, 100]))):
     """As PyTorch exports it. With a past, the keys outnumber the queries; some rows are masked whole."""
     conditions = {
         "unmasked": "LessOrEqual(zero, query)",
@@ -151,9 +149,11 @@ def attention(size, mask, fill):
     )
     r = normal(5)
     feeds = []
-    for queries, keys, starts in ((1, 1, [0]), (70, 70, [0, 3]), (5, 140, [0, 100])):
-        # Under a finite fill, a row that is masked whole depends on how the sum is rounded.
-        present = np.arange(keys) >= i64(starts)[:, None, None, None] * (np.isinf(fill) or queries < keys)
+    for queries, keys, starts in calls:
+        # Under a fill that does not absorb the scores, a row that is masked whole depends on rounding.
+        present = np.arange(keys) >= i64(starts)[:, None, None, None] * (
+            fill < -1e30 or max(starts) <= keys - queries
+        )
         n = len(starts)
         feeds.append(
             {
@@ -164,3 +164,32 @@ def attention(size, mask, fill):
             }
         )
     return m, feeds
+
+
+@cases(two_groups=(2, 16, "K"), one_group=(1, 32, "K"), fixed_keys=(3, 8, 21))
+def attention_with_grouped_heads(groups, size, keys, calls=((2, 1, 150), (1, 9, 20))):
+    """Six heads share their keys and values, which are repeated as PyTorch does. One query is a decoding step."""
+    m = model(
+        f"""
+    g (float[B,6,Q,{size}] q, float[B,{groups},{keys},{size}] k, float[B,{groups},{keys},{size}] v) => (float[B,6,Q,{size}] y)
+      <int64[1] axis = {{2}}, int64[5] repeats = {{1,1,{6 // groups},1,1}}, int64[4] merged = {{0,6,-1,{size}}}> {{
+        k5 = Unsqueeze(k, axis)
+        v5 = Unsqueeze(v, axis)
+        k_repeated = Expand(k5, repeats)
+        v_repeated = Expand(v5, repeats)
+        keys = Reshape(k_repeated, merged)
+        values = Reshape(v_repeated, merged)
+        kt = Transpose<perm=[0,1,3,2]>(keys)
+        raw = MatMul(q, kt)
+        scores = Mul(raw, scale)
+        weights = Softmax<axis=-1>(scores)
+        y = MatMul(weights, values)
+    }}""",
+        scale=f32(size**-0.5),
+    )
+    r = normal(6)
+    sizes = [(n, queries, length if keys == "K" else keys) for n, queries, length in calls]
+    return m, [
+        {"q": r(n, 6, queries, size), "k": r(n, groups, length, size), "v": r(n, groups, length, size)}
+        for n, queries, length in sizes
+    ]

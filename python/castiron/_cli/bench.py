@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 import castiron
+from castiron import _core
 from castiron._cli.feed import add_feed_arguments, read_feed
 from castiron._cli.model import add_model_arguments, compile_options
 from castiron._engine import profile
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--duration", type=float, default=2.0, metavar="SECONDS", help="how long to keep calling it"
     )
-    parser.add_argument("--profile", action="store_true", help="also time each kernel")
+    parser.add_argument("--profile", action="store_true", help="also time each kernel, beside its roofline")
     parser.add_argument("--trace", metavar="FILE", help="write the kernels' times for Perfetto")
 
 
@@ -51,30 +52,53 @@ def _measure(arguments: argparse.Namespace) -> dict[str, Any]:
         "peak_host_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }
     if arguments.profile or arguments.trace:
-        times = profile(engine, feed)
-        figures["kernels"] = [
-            {"kind": kernel.kind, "us": took * 1e6, "nodes": kernel.origins} for kernel, took in times
-        ]
+        figures["kernels"] = [_describe(*entry) for entry in profile(engine, feed)]
     return figures
+
+
+def _describe(kernel: _core.Kernel, took: _core.KernelTime) -> dict[str, Any]:
+    """The roofline is the least time that the device's arithmetic and its memory both allow."""
+    least = max(took.arithmetic_seconds, took.memory_seconds)
+    is_known = least > 0 and took.seconds > 0
+    return {
+        "kind": kernel.kind,
+        "us": took.seconds * 1e6,
+        "nodes": kernel.origins,
+        "operations": round(took.operations),
+        "bytes": round(took.bytes),
+        "bound_by": ("memory" if least == took.memory_seconds else "arithmetic") if is_known else None,
+        "roofline_share": least / took.seconds if is_known else None,
+    }
 
 
 def _write_trace(path: str, kernels: list[dict[str, Any]]) -> None:
     """In the Trace Event format. Kernels are timed one by one, so the trace lays them end to end."""
-    starts = itertools.accumulate((kernel["us"] for kernel in kernels), initial=0.0)
+    # Eighths of a microsecond are exact in Perfetto's nanoseconds, so no rounding makes two slices overlap.
+    durations = [max(round(kernel["us"] * 8), 1) / 8 for kernel in kernels]
+    starts = itertools.accumulate(durations, initial=0.0)
     events = [
-        {
-            "ph": "X",
-            "pid": 1,
-            "tid": 1,
-            "ts": start,
-            "dur": kernel["us"],
-            "name": kernel["kind"],
-            "args": {"nodes": kernel["nodes"]},
-        }
-        for kernel, start in zip(kernels, starts, strict=False)
+        {"ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": duration, "name": kernel["kind"], "args": kernel}
+        for kernel, start, duration in zip(kernels, starts, durations, strict=False)
     ]
     with open(path, "w", encoding="utf-8") as file:
         json.dump({"traceEvents": events}, file)
+
+
+def _print_kernels(kernels: list[dict[str, Any]]) -> None:
+    total = sum(kernel["us"] for kernel in kernels) or 1
+    table = Table("#", "kernel", "us", "of total", "of roofline", "bound by", "source nodes", box=None)
+    for position, kernel in enumerate(kernels):
+        share = kernel["roofline_share"]
+        table.add_row(
+            str(position),
+            kernel["kind"],
+            f"{kernel['us']:.1f}",
+            f"{kernel['us'] / total:.1%}",
+            "" if share is None else f"{share:.1%}",
+            kernel["bound_by"],
+            Text(", ".join(map(repr, kernel["nodes"]))),
+        )
+    Console().print(table)
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -92,11 +116,4 @@ def execute(arguments: argparse.Namespace) -> None:
     print(f"throughput:    {figures['calls_per_s']:.1f} calls/s")
     print(f"host memory:   {figures['peak_host_memory_mb']:.0f} MB at its peak")
     if arguments.profile:
-        total = sum(kernel["us"] for kernel in figures["kernels"]) or 1
-        table = Table("#", "kernel", "us", "share", "source nodes", box=None)
-        for position, kernel in enumerate(figures["kernels"]):
-            nodes = Text(", ".join(map(repr, kernel["nodes"])))
-            table.add_row(
-                str(position), kernel["kind"], f"{kernel['us']:.1f}", f"{kernel['us'] / total:.1%}", nodes
-            )
-        Console().print(table)
+        _print_kernels(figures["kernels"])

@@ -39,8 +39,9 @@ class PlannedAttention : public PlannedStep {
 
  private:
   float* row_of(const BoundView& view, int64_t head, int64_t row, const Frame& frame) const {
-    return view.in(frame) + head / q_.shape[1] * view.strides[0] + head % q_.shape[1] * view.strides[1] +
-           row * view.strides[2];
+    const int64_t heads = q_.shape[1];
+    return view.in(frame) + head / heads * view.strides[0] +
+           head % heads / (heads / view.shape[1]) * view.strides[1] + row * view.strides[2];
   }
 
   void fill_bias(int64_t head, int64_t query, const Frame& frame, float* bias) const {

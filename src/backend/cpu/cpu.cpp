@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "backend/cpu/ceilings.hpp"
 #include "backend/cpu/step.hpp"
 #include "backend/cpu/vector_kernels.hpp"
 #include "backend/geometry.hpp"
@@ -84,12 +85,18 @@ class CpuRunner : public Runner {
       if (i + 1 < plan.steps.size()) check_cancelled();
       if (fault.happened) fail_on_index(program.kernels[i].origins, fault.index, fault.extent);
       if (invocation.kernel_times != nullptr)
-        invocation.kernel_times->push_back(std::chrono::duration<double>(Clock::now() - start).count());
+        invocation.kernel_times->push_back({std::chrono::duration<double>(Clock::now() - start).count()});
     }
     if (demand_.should_release(bytes_for(plan))) {
       arena_ = {};
       arena_.reserve(demand_.prepared());
     }
+    if (invocation.kernel_times == nullptr) return;
+    if (!ceilings_) ceilings_ = measure_ceilings(team);
+    const auto times = std::span(*invocation.kernel_times).last(plan.steps.size());
+    for (size_t i = 0; i < times.size(); ++i)
+      times[i] =
+          beside_roofline(times[i].seconds, program, program.kernels[i], invocation.binding, *ceilings_);
   }
 
  private:
@@ -122,6 +129,7 @@ class CpuRunner : public Runner {
   LruCache<Binding, Plan> plans_{64};
   Scratch arena_;
   MemoryDemand demand_;
+  std::optional<Ceilings> ceilings_;
   std::vector<std::byte*> addresses_;
 };
 

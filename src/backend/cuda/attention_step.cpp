@@ -1,97 +1,88 @@
+// Attention by the best kernel that serves: Hopper's, that for any tensor cores, or the one in float32.
 #include <algorithm>
 
-#include "backend/cuda/code_writer.hpp"
+#include "backend/cuda/attention.hpp"
 #include "support/arithmetic.hpp"
+#include "support/text.hpp"
 
 namespace castiron::cuda {
 namespace {
 
-// As in device/attention.cuh.
-struct Operand {
-  Address data;
-  int64_t batch_stride, head_stride, row_stride;
+// A kernel of 128 threads that needs nothing but the arguments.
+struct Portable {
+  std::string name;
+  std::string source;
+  int64_t block_queries;
+  int64_t shared_bytes;
 };
 
-struct Attention {
-  Operand operands[5];
-  int64_t bias_key_stride;
-  int heads, queries, keys, causal_offset;
-  float scale, future_bias;
-};
+// The tiles shrink as the heads widen, to fit the 99 KB of the smallest GPUs.
+Portable plain_kernel(const Kernel& kernel, int64_t thread_queries) {
+  const int64_t head_size = kernel.operands[0].shape[3].constant();
+  const int64_t value_size = kernel.operands[2].shape[3].constant();
+  const int64_t widest = std::max(head_size, value_size);
+  const int64_t tile_keys = widest <= 64 ? 64 : widest <= 128 ? 32 : 16;
+  const int64_t queries = 16 * thread_queries;
+  // As Memory in device/attention_plain.cuh.
+  const int64_t groups = (queries + tile_keys) * (ceil_quotient(head_size, 4) | 1) +
+                         tile_keys * round_up(value_size, 32) / 4 + queries * (tile_keys / 4 + 2);
+  return {text("plain {}", queries),
+          text("{}constexpr int thread_queries = {}, tile_keys = {};\n#include \"attention_plain.cuh\"\n",
+               attention_preamble(kernel), thread_queries, tile_keys),
+          queries, 16 * groups};
+}
 
 class AttentionStep : public Step {
  public:
-  AttentionStep(const Kernel& kernel, const Setting& setting)
-      : kernel_(kernel),
-        attending_(std::get<Attending>(kernel.attributes)),
-        architecture_(setting.architecture) {
+  AttentionStep(const Kernel& kernel, const Setting& setting) : kernel_(kernel), setting_(setting) {
+    if (HopperAttention::suits(kernel, setting)) hopper_.emplace(kernel, setting);
     const int64_t head_size = kernel.operands[0].shape[3].constant();
     const int64_t value_size = kernel.operands[2].shape[3].constant();
     const int64_t widest = std::max(head_size, value_size);
-    const bool on_tensor_cores =
-        is_half(kernel.dtype) && head_size % 8 == 0 && value_size % 8 == 0 && widest <= 128;
-    block_queries_ = on_tensor_cores ? 64 : 32;
-    shared_bytes_ = on_tensor_cores ? (2 * round_up(widest, 16) + 16) * 64 * 5 : 0;
-    const bool has_bias = kernel.operands.size() > 3;
-    source_ = text(
-        "#include \"scalar.cuh\"\nusing T = {};\nconstexpr int head_size = {}, value_size = {};\n"
-        "constexpr bool has_bias = {}, bias_by_query = {}, causal = {}, zero_masked_rows = {};\n#include "
-        "\"attention_{}.cuh\"\n",
-        type_name(kernel.dtype), head_size, value_size, has_bias,
-        has_bias && kernel.operands[3].strides[2] != 0, attending_.causal, attending_.zero_masked_rows,
-        on_tensor_cores ? "tensor" : "plain");
+    if (is_half(kernel.dtype) && head_size % 8 == 0 && value_size % 8 == 0 && widest <= 128) {
+      portables_ = {{"tensor", attention_preamble(kernel) + "#include \"attention_tensor.cuh\"\n", 64,
+                     (2 * round_up(widest, 16) + 16) * 64 * 5}};
+    } else {
+      portables_ = {plain_kernel(kernel, widest <= 128 ? 4 : 2), plain_kernel(kernel, 1)};
+    }
   }
 
-  std::vector<std::string> sources() const override { return {source_}; }
+  std::vector<std::string> sources() const override {
+    if (hopper_) return {hopper_->source()};
+    std::vector<std::string> all;
+    for (const Portable& portable : portables_) all.push_back(portable.source);
+    return all;
+  }
 
   std::vector<Candidate> candidates(const Planner& planner) const override {
-    return {{"fused", [&] { return plan(planner); }}};
+    const BoundAttention bound(kernel_, planner.binding);
+    std::vector<Candidate> all = hopper_ ? hopper_->candidates(planner, bound) : std::vector<Candidate>();
+    for (const Portable& portable : portables_)
+      all.push_back(
+          {portable.name, [this, &planner, &portable, bound] { return plan(planner, bound, portable); }});
+    // Small blocks are for when large ones would leave much of the GPU, or of themselves, idle.
+    const int64_t large = portables_[0].block_queries;
+    if (portables_.size() > 1 &&
+        (2 * bound.blocks(large) <= setting_.multiprocessors || 2L * bound.arguments.queries <= large)) {
+      std::swap(all[all.size() - 2], all.back());
+    }
+    return all;
   }
 
  private:
-  const View* view_of(size_t operand) const {
-    return operand == 4                        ? &kernel_.result
-           : operand < kernel_.operands.size() ? &kernel_.operands[operand]
-                                               : nullptr;
-  }
-
-  Launch plan(const Planner& planner) const {
-    const Binding& binding = planner.binding;
-    const Extents shape = evaluate(kernel_.result.shape, binding);
-    const int64_t keys = kernel_.operands[1].shape[2].evaluate(binding);
-    Attention in{.heads = static_cast<int>(shape[1]),
-                 .queries = static_cast<int>(shape[2]),
-                 .keys = static_cast<int>(keys),
-                 .causal_offset = static_cast<int>(
-                     std::clamp(attending_.causal_offset.evaluate(binding), -shape[2], keys)),
-                 .scale = static_cast<float>(attending_.scale),
-                 .future_bias = static_cast<float>(attending_.future_bias)};
-    for (size_t i = 0; i < 5; ++i) {
-      const View* view = view_of(i);
-      if (view == nullptr) continue;
-      const Extents strides = evaluate(view->strides, binding);
-      in.operands[i] = {
-          static_cast<Address>(byte_offset(*view, i == 3 ? DType::Float32 : kernel_.dtype, binding)),
-          strides[0], strides[1], strides[2]};
-      if (i == 3) in.bias_key_stride = strides[3];
-    }
-    const Grid grid{planner.kernels.function(source_),
-                    shape[0] * shape[1] * ceil_quotient(shape[2], block_queries_), 128, shared_bytes_};
+  Launch plan(const Planner& planner, const BoundAttention& bound, const Portable& portable) const {
+    const Grid grid{planner.kernels.function(portable.source), bound.blocks(portable.block_queries), 128,
+                    portable.shared_bytes};
     return {[=, this](const Frame& frame) {
-      Attention placed = in;
-      for (size_t i = 0; i < 5; ++i) {
-        if (const View* view = view_of(i)) placed.operands[i].data += frame.buffers[view->buffer];
-      }
-      grid.launch(architecture_, frame.stream, {&placed});
+      const AttentionArguments in = bound.in(frame);
+      grid.launch(setting_.architecture, frame.stream, {&in});
     }};
   }
 
   const Kernel& kernel_;
-  const Attending& attending_;
-  int architecture_;
-  int64_t block_queries_;
-  int64_t shared_bytes_;
-  std::string source_;
+  const Setting& setting_;
+  std::optional<HopperAttention> hopper_;
+  std::vector<Portable> portables_;  // those with the largest blocks first
 };
 
 }  // namespace

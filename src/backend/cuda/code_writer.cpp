@@ -17,6 +17,17 @@ bool all_equal(const CodeWriter::Lanes& lanes) {
   return std::ranges::count(lanes, lanes[0]) == std::ssize(lanes);
 }
 
+// Quotients and roots are exact where they can be, unless they are part of a norm or a mean, which is not
+// exact anyway, and nothing is decided by them.
+bool has_rough_form(Function function, const Loop& loop) {
+  if (function != Function::Divide && function != Function::Sqrt)
+    return function >= Function::Sigmoid && function <= Function::GeluTanh;
+  return loop.reduces() && std::ranges::none_of(loop.code, [](const Instruction& instruction) {
+           return info(instruction.function).kind >= FunctionClass::Stepped ||
+                  (instruction.kind == Kind::Cast && !is_float(instruction.dtype));
+         });
+}
+
 template <class T>
 int position_in(std::vector<T>& items, const T& item) {
   const auto found = std::ranges::find(items, item) - items.begin();
@@ -214,7 +225,11 @@ std::string CodeWriter::compute(const Instruction& instruction, const std::vecto
       return text("i64({})", code);
     }
     case Kind::Inside: {
-      const std::string position = index(in_lane(instruction.index, lane), lane, false);
+      // An aligned run of lanes is inside or outside as one, so the loads that it guards can stay vectors.
+      const Dim first = in_lane(instruction.index, 0);
+      const bool is_as_first = first.divisor() % width_ == 0 && instruction.extent.divisor() % width_ == 0 &&
+                               in_lane(instruction.index, lane) == first + lane;
+      const std::string position = index(is_as_first ? first : in_lane(instruction.index, lane), lane, false);
       return text("is_inside({}, {})", position, size(instruction.extent));
     }
     case Kind::Check:
@@ -228,8 +243,7 @@ std::string CodeWriter::compute(const Instruction& instruction, const std::vecto
     case Kind::Binary: {
       // A result that is about to be rounded to 16 bits can use the hardware's approximations.
       const bool is_rough = is_half(loop_.dtype) && instruction.dtype == DType::Float32 &&
-                            instruction.function >= Function::Sigmoid &&
-                            instruction.function <= Function::GeluTanh;
+                            has_rough_form(instruction.function, loop_);
       const bool is_keyword =
           instruction.function == Function::Not ||
           (instruction.function >= Function::And && instruction.function <= Function::Xor);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/executable.hpp"
+#include "backend/geometry.hpp"
 #include "support/text.hpp"
 
 namespace castiron {
@@ -28,9 +29,8 @@ class CudaBackend : public Backend {
       case Op::Conv: {
         const auto& window = node.get<Window>();
         const auto is_padding = [](const Dim& amount) { return is_nonnegative(amount) == true; };
-        const bool is_depthwise = in[1].size(-1) == 1 && in[1].size(0) == window.groups;
         if (in[0].rank() != 4 || !is_weight(in[1])) return false;
-        if (!is_depthwise) return std::ranges::all_of(window.padding, is_padding);
+        if (!is_depthwise(in[1].shape(), window)) return std::ranges::all_of(window.padding, is_padding);
         const int64_t span = 3 * window.strides[1] + (window.size[1] - 1) * window.dilations[1];
         return window.groups * byte_width(node.type.dtype) % 16 == 0 && window.size[0] <= 16 && span <= 16;
       }

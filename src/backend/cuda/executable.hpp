@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
+#include "backend/cuda/constants.hpp"
 #include "backend/cuda/memory_pool.hpp"
 #include "backend/cuda/step.hpp"
-#include "backend/weight_cache.hpp"
 
 namespace castiron::cuda {
 
@@ -20,7 +20,7 @@ struct Shared {
   int architecture;
   DiskCache cache;
   KernelStore kernels;
-  WeightCache<void> weights;
+  WeightCache<Constant> weights;
   MemoryPool pool;
 };
 
@@ -35,12 +35,8 @@ class CudaExecutable : public Executable {
   Program program;
   Shared& shared;
   Setting setting;
-  std::vector<Owned> constants;  // by buffer
+  std::vector<std::shared_ptr<Constant>> constants;  // by buffer
   std::vector<std::unique_ptr<Step>> steps;
-
- private:
-  void lay_out_weights(Kernel& kernel);
-  Owned upload(const Tensor& tensor, int64_t padded_bytes) const;
 };
 
 std::unique_ptr<Runner> make_runner(const CudaExecutable& executable);

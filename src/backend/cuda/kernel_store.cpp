@@ -1,14 +1,11 @@
 #include "backend/cuda/kernel_store.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 
 #include "backend/cuda/device_sources.hpp"
-#include "support/cancel.hpp"
+#include "backend/cuda/parallel.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
-#include "support/thread_pool.hpp"
 
 namespace castiron::cuda {
 namespace {
@@ -64,6 +61,10 @@ KernelStore::Loaded KernelStore::load(const std::string& binary) const {
   driver().set_function_attribute(
       loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
       device_->attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) - fixed);
+  // A multiprocessor changes its split between L1 and shared memory only when it is empty, so kernels that
+  // are to overlap must agree on it.
+  if (architecture_ >= 90)
+    driver().set_function_attribute(loaded.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
   return loaded;
 }
 
@@ -75,28 +76,16 @@ void KernelStore::build(std::vector<std::string> sources) {
   if (sources.empty()) return;
   log_message(LogLevel::Info, "building {} CUDA kernels", sources.size());
   std::vector<std::string> binaries(sources.size());
-  std::atomic<size_t> next = 0;
-  std::vector<std::future<void>> workers(std::min<size_t>(sources.size(), available_cores()));
-  for (auto& worker : workers) {
-    worker = std::async(std::launch::async, [&] {
-      for (size_t i = next++; i < sources.size(); i = next++) binaries[i] = binary_of(sources[i]);
-    });
-  }
-  try {
-    for (auto& worker : workers) {
-      while (worker.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) check_cancelled();
-      worker.get();
-    }
-  } catch (...) {
-    next = sources.size();
-    throw;
-  }
+  in_parallel(sources.size(), [&](size_t i) { binaries[i] = binary_of(sources[i]); });
   for (size_t i = 0; i < sources.size(); ++i) kernels_[sources[i]] = load(binaries[i]);
 }
 
 Handle KernelStore::function(const std::string& source) {
+  std::unique_lock lock(mutex_);
+  if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second.function;
+  lock.unlock();
   build({source});
-  const std::lock_guard lock(mutex_);
+  lock.lock();
   return kernels_.at(source).function;
 }
 

@@ -1,6 +1,6 @@
 // Generated kernels for maps and reductions. Each outer position belongs to a team of threads, which for a
 // map is one thread. Teams lie side by side in runs of `spread`, so that those reducing columns read
-// neighbouring memory.
+// neighbouring memory. A few long reductions are shared among the blocks of a cluster.
 #include <algorithm>
 #include <bit>
 
@@ -11,6 +11,8 @@ namespace castiron::cuda {
 namespace {
 
 using Kind = Instruction::Kind;
+
+constexpr int64_t round_steps = 4;
 
 // As many lanes as make the narrowest floats, or else the results, a 16-byte access.
 int lane_width(const Loop& loop, const Dim& lane) {
@@ -61,11 +63,12 @@ class LoopCode {
 
   void write(const Setting& setting) {
     const Loop& loop = writer_.loop();
+    writer_.line("start_next_kernel();");
     writer_.line(fixed_team != 0 ? text("constexpr int team = {}, spread = 1;", fixed_team)
                                  : text("const int team = chosen_team, spread = {};",
                                         by_columns ? "chosen_spread" : "1"));
-    writer_.line(text("const Place<Index> place(block_number<Index>(args.position), {}, team, spread);",
-                      writer_.size(rows)));
+    writer_.line(text("const Place<Index> place(block_number<Index>(args.position), {}, team, spread, {});",
+                      writer_.size(rows), fixed_team == 0 ? "gridDim.y" : "1"));
     writer_.define_variables(loop.outer, "place.row");
     for (int64_t step = 0; step < cached_steps_; ++step) {
       writer_.set_suffix(text("_{}", step));
@@ -122,10 +125,27 @@ class LoopCode {
                : text("place.member + {} < {}", step * fixed_team, steps));
     }
     if (cached_steps_ > 0) return;
-    writer_.line(fixed_team == 1 ? "#pragma unroll" : "#pragma unroll 4");
-    writer_.open(text("for (Index step = place.member; step < {}; step += team)", writer_.size(steps)));
-    writer_.define_variables(writer_.loop().inner, "step");
-    body("true");
+    if (fixed_team == 1) {
+      writer_.line("#pragma unroll");
+      writer_.open(text("for (Index step = 0; step < {}; ++step)", writer_.size(steps)));
+      writer_.define_variables(writer_.loop().inner, "step");
+      body("true");
+      return writer_.close();
+    }
+    // Every step of a round is loaded, even past the end, so that their latencies overlap.
+    const std::string end = writer_.size(steps);
+    writer_.line("#pragma unroll 1");
+    writer_.open(
+        text("for (Index step = place.member; step < {}; step += {} * place.members)", end, round_steps));
+    const auto step_at = [](int64_t i) { return text("step + {} * place.members", i); };
+    for (int64_t i = 0; i < round_steps; ++i) {
+      writer_.set_suffix(text("_{}", i));
+      writer_.define_variables(writer_.loop().inner, text("min({}, {} - 1)", step_at(i), end));
+    }
+    for (int64_t i = 0; i < round_steps; ++i) {
+      writer_.set_suffix(text("_{}", i));
+      body(text("{} < {}", step_at(i), end));
+    }
     writer_.close();
   }
 
@@ -138,16 +158,21 @@ class LoopCode {
       totals.push_back(text("total{}[{}]", instruction, lanes_are_inner_ ? 0 : lane));
     writer_.line(text("{} total{}[] = {{{}}};", type_name(reduce.dtype), instruction,
                       join(CodeWriter::Lanes(lanes_are_inner_ ? 1 : width, neutral))));
+    // Selecting, unlike branching, keeps the loads of later steps from waiting for this one.
     for_each_step([&](const std::string& is_valid) {
       const CodeWriter::Lanes terms = writer_.values(reduce.operands[0]);
       for (int lane = 0; lane < width; ++lane) {
-        writer_.line(
-            text("if ({0}) {1} = op::{2}({1}, {3});", is_valid, totals[lane], reduce.function, terms[lane]));
+        writer_.line(text("{1} = op::{2}({1}, {0} ? {3} : {4});", is_valid, totals[lane], reduce.function,
+                          terms[lane], neutral));
       }
     });
     writer_.line(
         text("reduce_team<{}>(total{}, {}, team, spread, [](auto a, auto b) {{ return op::{}(a, b); }});",
              by_columns ? 8 : 1, instruction, neutral, reduce.function));
+    if (fixed_team == 0) {
+      writer_.line(text("reduce_cluster(total{}, {}, spread, [](auto a, auto b) {{ return op::{}(a, b); }});",
+                        instruction, neutral, reduce.function));
+    }
     writer_.supply(instruction, totals);
   }
 
@@ -174,12 +199,23 @@ class LoopStep : public Step {
     const int64_t steps = code_.steps.evaluate(planner.binding);
     const int64_t processors = setting_.multiprocessors;
     int spread = code_.by_columns && code_.fixed_team == 0 ? 8 : 1;
-    while (spread > 1 && rows / spread < processors / 2 && steps > 32) spread /= 2;
+    // Clusters take longer to start and to join than a round of loads.
+    const bool may_cluster = setting_.architecture >= 90 && code_.fixed_team == 0 && steps * spread >= 12000;
+    while (spread > (may_cluster ? 2 : 1) && rows * (may_cluster ? 8 : 1) / spread < processors / 2 &&
+           steps > 32)
+      spread /= 2;
     int team = static_cast<int>(std::max<int64_t>(code_.fixed_team, 1));
-    const int64_t least_steps = code_.by_columns ? 8 : 1;  // for each member
+    int64_t cluster = 1;
+    const int64_t least_steps = code_.by_columns ? round_steps : 1;  // for each member
+    while (may_cluster && cluster < 8 && ceil_quotient(rows, spread) * cluster < 2 * processors &&
+           steps * spread >= 512 * round_steps * cluster) {
+      cluster *= 2;
+    }
     // Teams grow until the GPU is full, and those that reduce a row until they read whole cache lines.
-    while (code_.fixed_team == 0 && team * spread < 1024 && team * least_steps < steps &&
-           (rows * team < 1024 * processors || (!code_.by_columns && team < 32))) {
+    while (code_.fixed_team == 0 && team * spread < (cluster > 1 || code_.by_columns ? 512 : 1024) &&
+           team * cluster * least_steps < steps &&
+           (rows * team * cluster < 1024 * processors || (!code_.by_columns && team < 32) ||
+            (cluster > 1 && team * spread < 256))) {
       team *= 2;
     }
     // Small blocks spread a small job over more multiprocessors.
@@ -188,7 +224,7 @@ class LoopStep : public Step {
         unit * std::clamp<int64_t>(rows * team / unit / processors, 1, std::max<int64_t>(256 / unit, 1));
     const bool is_wide = planner.wide_indices || rows * team > INT32_MAX / 2 || steps > INT32_MAX / 2;
     const Grid grid{planner.kernels.function(code_.source(is_wide)), ceil_quotient(rows, threads / team),
-                    threads};
+                    threads, 0, cluster};
     return {[=, this, words = code_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
       code_.layout().fill_addresses(words, frame);
       grid.launch(setting_.architecture, frame.stream, {words.data(), &team, &spread});

@@ -1,9 +1,8 @@
 // A MatMul or Conv: by our own kernel where it serves, else by a library with a generated kernel after it for
 // whatever part of the epilogue the library does not do.
-#include <algorithm>
-
 #include "backend/cuda/hopper_product.hpp"
 #include "backend/cuda/library_products.hpp"
+#include "backend/cuda/plain_product.hpp"
 #include "schedule/linear_epilogue.hpp"
 #include "support/arithmetic.hpp"
 
@@ -31,7 +30,9 @@ class ProductStep : public Step {
  public:
   ProductStep(const Kernel& kernel, int position, const Setting& setting)
       : kernel_(kernel), setting_(setting) {
-    if (HopperProduct::suits(kernel, setting)) own_.emplace(kernel, position, setting);
+    if (HopperProduct::suits(kernel, setting))
+      own_ = std::make_unique<HopperProduct>(kernel, position, setting);
+    if (suits_plain_product(kernel, setting)) own_ = make_plain_product(kernel, position, setting);
     // A library's ReLU is not used, since none promises to keep a NaN.
     const LinearEpilogue linear = split_epilogue(kernel.loop, kernel.dtype);
     const bool has_addends = linear.bias || linear.residual;
@@ -49,16 +50,12 @@ class ProductStep : public Step {
 
   std::vector<Candidate> candidates(const Planner& planner) const override {
     std::vector<Candidate> all = own_ ? own_->candidates(planner) : std::vector<Candidate>();
+    // cuDNN cannot read filters that are laid out for our float32 kernel.
+    if (kernel_.anchor == Op::Conv && suits_plain_product(kernel_, setting_)) return all;
     if (whole_) {
       all.push_back({"library", [&] {
                        return plan_library(planner, whole_->bias, whole_->residual, {kernel_.loop.buffer, 0});
                      }});
-    }
-    // On the largest aligned products cuBLASLt's multicast outweighs what our kernel saves between launches.
-    constexpr int64_t large = 9'000'000'000;
-    if (whole_ && kernel_.anchor == Op::MatMul && kernel_.result.shape.back().divisor() % 8 == 0 &&
-        (product(kernel_.result.shape) * kernel_.operands[0].shape[2]).evaluate(planner.binding) >= large) {
-      std::rotate(all.begin(), all.end() - 1, all.end());
     }
     all.push_back({"library, then epilogue", [&] { return plan_in_two(planner); }});
     return all;
@@ -86,7 +83,7 @@ class ProductStep : public Step {
 
   const Kernel& kernel_;
   const Setting& setting_;
-  std::optional<HopperProduct> own_;
+  std::unique_ptr<Step> own_;
   std::optional<LinearEpilogue> whole_;  // if a library can do all of it
   std::unique_ptr<Step> after_;
 };

@@ -55,7 +55,7 @@ class CudaRunner : public Runner {
     Plan& plan = reserve(invocation.binding);
     // The arena is shared by all of this runner's runs, so one on another stream waits its turn.
     if (stream != std::exchange(last_stream_, stream)) driver().wait_for_event(stream, finished_.get(), 0);
-    const std::vector<Address> callers = stage(invocation, stream);
+    const std::vector<Address>& callers = stage(invocation, stream);
     place_buffers(plan, callers, invocation.inputs.size());
     if (executable_.shared.options.tune && !plan.is_tuned) {
       tune(plan, invocation.binding, stream);
@@ -64,8 +64,12 @@ class CudaRunner : public Runner {
     launch(plan, callers, stream);
     if (invocation.kernel_times != nullptr) {
       driver().synchronize_stream(stream);
-      for (const Launch& step : plan.launches)
-        invocation.kernel_times->push_back(time_launch(step, device_, frame_on(capture_stream_.get())));
+      const Ceilings ceilings = ceilings_of(device_, executable_.shared.options.allow_tf32);
+      for (size_t i = 0; i < plan.launches.size(); ++i) {
+        const double seconds = time_launch(plan.launches[i], device_, frame_on(capture_stream_.get()));
+        invocation.kernel_times->push_back(
+            beside_roofline(seconds, program_, program_.kernels[i], invocation.binding, ceilings));
+      }
     }
     for (size_t i = 0; i < invocation.outputs.size(); ++i) {
       copy_if_staged(address_of(invocation.outputs[i].data), callers[invocation.inputs.size() + i],
@@ -155,7 +159,7 @@ class CudaRunner : public Runner {
 
   // The device addresses of the inputs, then the outputs. Kernels need device memory aligned to 16 bytes, so
   // other arrays get a place in the staging area.
-  std::vector<Address> stage(const Invocation& invocation, Handle stream) {
+  const std::vector<Address>& stage(const Invocation& invocation, Handle stream) {
     const auto is_usable = [](const Array& array) {
       return array.device != Array::host && address_of(array.data) % 16 == 0;
     };
@@ -168,17 +172,17 @@ class CudaRunner : public Runner {
     }
     staging_.reserve(device_, total);
     staged_bytes_ = total;
-    std::vector<Address> callers;
+    callers_.clear();
     Address next = staging_.address();
     for (const auto arrays : {invocation.inputs, invocation.outputs}) {
       for (const Array& array : arrays) {
-        callers.push_back(is_usable(array) ? address_of(array.data) : next);
+        callers_.push_back(is_usable(array) ? address_of(array.data) : next);
         next += room_for(array);
       }
     }
     for (size_t i = 0; i < invocation.inputs.size(); ++i)
-      copy_if_staged(callers[i], address_of(invocation.inputs[i].data), invocation.inputs[i], stream);
-    return callers;
+      copy_if_staged(callers_[i], address_of(invocation.inputs[i].data), invocation.inputs[i], stream);
+    return callers_;
   }
 
   void place_buffers(const Plan& plan, const std::vector<Address>& callers, size_t input_count) {
@@ -187,7 +191,9 @@ class CudaRunner : public Runner {
       switch (buffer.kind) {
         case Buffer::Kind::Input: addresses_[id] = callers[buffer.position]; break;
         case Buffer::Kind::Output: addresses_[id] = callers[input_count + buffer.position]; break;
-        case Buffer::Kind::Constant: addresses_[id] = address_of(executable_.constants[id].get()); break;
+        case Buffer::Kind::Constant:
+          if (const auto& constant = executable_.constants[id]) addresses_[id] = constant->address;
+          break;
         case Buffer::Kind::Temporary: addresses_[id] = arena_.address() + plan.memory.offsets[id]; break;
       }
     }
@@ -234,6 +240,7 @@ class CudaRunner : public Runner {
   int64_t staged_bytes_ = 0;  // in the latest run
   LruCache<Binding, Plan> plans_{64};
   std::vector<Address> addresses_;
+  std::vector<Address> callers_;
   size_t head_ = 0;  // the kernels [head, tail) touch none of the caller's memory
   size_t tail_;
 };

@@ -21,29 +21,50 @@ std::string work_of(const Kernel& kernel, const Binding& binding) {
   return work;
 }
 
+double seconds_of(const Device& device, Handle stream, const std::function<void()>& enqueue) {
+  const Owned start = make_event(device, true);
+  const Owned stop = make_event(device, true);
+  // The first call keeps the GPU busy while the second is queued, so the host's latency is not timed.
+  enqueue();
+  driver().record_event(start.get(), stream);
+  enqueue();
+  driver().record_event(stop.get(), stream);
+  driver().synchronize_event(stop.get());
+  float milliseconds = 0;
+  driver().elapsed_milliseconds(&milliseconds, start.get(), stop.get());
+  return milliseconds / 1e3;
+}
+
 }  // namespace
 
 double time_launch(const Launch& launch, const Device& device, const Frame& frame) {
-  constexpr int repeats = 16;
-  launch.enqueue(frame);
+  constexpr double round_seconds = 3e-4;
+  const double once = seconds_of(device, frame.stream, [&] { launch.enqueue(frame); });
+  const int repeats = static_cast<int>(std::clamp(round_seconds / once, 2.0, 24.0));
   const Owned graph = capture_graph(device, frame.stream, [&] {
     for (int i = 0; i < repeats; ++i) launch.enqueue(frame);
   });
-  const Owned start = make_event(device, true);
-  const Owned stop = make_event(device, true);
-  float least = INFINITY;
-  for (int round = 0; round < 3; ++round) {
-    // The first launch keeps the GPU busy while the second is queued, so the host's latency is not timed.
-    driver().launch_graph(graph.get(), frame.stream);
-    driver().record_event(start.get(), frame.stream);
-    driver().launch_graph(graph.get(), frame.stream);
-    driver().record_event(stop.get(), frame.stream);
-    driver().synchronize_event(stop.get());
-    float milliseconds = 0;
-    driver().elapsed_milliseconds(&milliseconds, start.get(), stop.get());
-    least = std::min(least, milliseconds);
-  }
-  return least / 1e3 / repeats;
+  const auto replay = [&] { driver().launch_graph(graph.get(), frame.stream); };
+  return std::min(seconds_of(device, frame.stream, replay), seconds_of(device, frame.stream, replay)) /
+         repeats;
+}
+
+Ceilings ceilings_of(const Device& device, bool allows_tf32) {
+  // What a multiprocessor does in a cycle.
+  const int architecture = device.architecture;
+  const double operations = architecture == 80 ? 128 : 256;
+  const double half_products = architecture == 80        ? 2048
+                               : architecture == 90      ? 4096
+                               : architecture / 10 == 10 ? 8192
+                                                         : 1024;
+  const double cached_bytes = 32;
+  const double cycles = 1e3 * device.attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * device.multiprocessors;
+  // Memory moves its bus's width twice in each of its own cycles.
+  const double memory_bytes = 2e3 * device.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                              device.attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  return {cycles * operations,    cycles * (allows_tf32 ? half_products / 2 : operations),
+          cycles * half_products, memory_bytes,
+          cycles * cached_bytes,  static_cast<double>(device.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE))};
 }
 
 Launch first_candidate(const std::vector<Candidate>& candidates, const Kernel& kernel) {

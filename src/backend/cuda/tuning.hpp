@@ -1,12 +1,16 @@
 #pragma once
 
 #include "backend/cuda/step.hpp"
+#include "backend/roofline.hpp"
 
 namespace castiron::cuda {
 
 // The seconds that a launch takes when repeated in a graph. The frame's stream must be one that can be
 // captured.
 double time_launch(const Launch& launch, const Device& device, const Frame& frame);
+
+// From the clocks that the device states.
+Ceilings ceilings_of(const Device& device, bool allows_tf32);
 
 // The first candidate that can be built.
 Launch first_candidate(const std::vector<Candidate>& candidates, const Kernel& kernel);

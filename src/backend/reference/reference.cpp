@@ -34,7 +34,7 @@ class ReferenceRunner : public Runner {
       }
       if (invocation.kernel_times != nullptr && !node.inputs.empty()) {
         invocation.kernel_times->push_back(
-            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+            {std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()});
       }
     }
     for (size_t i = 0; i < invocation.outputs.size(); ++i) {

@@ -8,6 +8,14 @@ __forceinline__ void wait_for_earlier_kernels() {
 #endif
 }
 
+// Lets the next kernel start even before the earlier ones end. A short kernel does so, since it would not
+// hide that start by itself.
+__forceinline__ void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Every other kernel works from the end, where what the kernel before it wrote last is still in L2.
 template <class Index>
 __forceinline__ Index block_number(i64 position) {

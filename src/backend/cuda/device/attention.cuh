@@ -1,5 +1,5 @@
-// What the two attention kernels share. The includer defines T, head_size, value_size, has_bias,
-// bias_by_query, causal and zero_masked_rows. Both kernels keep a running maximum and total for each query,
+// What the attention kernels share. The includer defines T, head_size, value_size, has_bias,
+// bias_by_query, causal and zero_masked_rows. They keep a running maximum and total for each query,
 // and never store scores.
 #pragma once
 
@@ -8,10 +8,11 @@ struct Operand {
   i64 batch_stride;
   i64 head_stride;
   i64 row_stride;
+  u32 group;  // how many heads of the queries share each of its heads
 
   template <class Element>
   __forceinline__ Element* of_head(int batch, int head) const {
-    return static_cast<Element*>(data) + batch * batch_stride + head * head_stride;
+    return static_cast<Element*>(data) + batch * batch_stride + head / group * head_stride;
   }
 };
 

@@ -1,82 +1,143 @@
-// Attention in float32 arithmetic, for any dtype and head size. Four threads share a query, each holding
-// every fourth group of four elements.
+// Attention in float32 arithmetic, for any dtype and head size. Eight threads share `thread_queries` rows:
+// each takes every eighth key of a tile's scores, then every eighth group of four columns of the result.
+//
+// The includer also defines thread_queries and tile_keys.
 #include "attention.cuh"
 
-constexpr int block_queries = 32;
-constexpr int tile_keys = 16;
-constexpr int head_groups = (head_size + 15) / 16;
-constexpr int value_groups = (value_size + 15) / 16;
+constexpr int threads = 128;
+constexpr int block_queries = threads / 8 * thread_queries;
+constexpr int thread_keys = tile_keys / 8;
+// Rows are measured in groups of four. An odd number of them puts neighbouring rows in different banks.
+constexpr int head_groups = (head_size + 3) / 4, head_pitch = head_groups | 1;
+constexpr int thread_groups = (value_size + 31) / 32, value_pitch = 8 * thread_groups;
+constexpr int weight_pitch = tile_keys / 4 + 2;
 
-template <int Size, int Padded>
-__forceinline__ void load_tile(float (&tile)[tile_keys][Padded], const Stored<T>* from, i64 stride,
-                               int rows) {
-#pragma unroll
-  for (int i = threadIdx.x; i < tile_keys * Padded; i += 4 * block_queries) {
-    const int row = i / Padded, column = i % Padded;
-    tile[row][column] = row < rows && column < Size ? from_stored<T>(from[row * stride + column]) : 0;
+struct Memory {
+  float4 queries[block_queries][head_pitch];
+  float4 keys[tile_keys][head_pitch];
+  float4 values[tile_keys][value_pitch];
+  float4 weights[block_queries][weight_pitch];
+};
+
+// Rows past `rows`, and columns past Size, become zeros.
+template <int Size, int Groups, int Rows, int Pitch>
+__forceinline__ void load_tile(float4 (&tile)[Rows][Pitch], const Stored<T>* from, i64 stride, int rows) {
+#pragma unroll 8
+  for (int first = 0; first < Rows * Groups; first += threads) {
+    const int i = first + threadIdx.x, row = i / Groups, column = i % Groups * 4;
+    const auto at = [&](int j) {
+      const Stored<T>* source = from + row * stride + column;
+      if constexpr (Size % 4 == 0) return load<T, 4>(source, row < min(rows, Rows) && column < Size).at(j);
+      return load<T, 1>(source + j, row < min(rows, Rows) && column + j < Size).at(0);
+    };
+    const float4 group = {at(0), at(1), at(2), at(3)};
+    if (Rows * Groups % threads == 0 || row < Rows) tile[row][column / 4] = group;
   }
 }
 
-extern "C" __global__ void __launch_bounds__(4 * block_queries) kernel(const Attention in) {
-  __shared__ __align__(16) float keys[tile_keys][head_groups * 16];
-  __shared__ __align__(16) float values[tile_keys][value_groups * 16];
+__forceinline__ void add_scaled(float4& sums, float weight, float4 values) {
+  sums = {fmaf(weight, values.x, sums.x), fmaf(weight, values.y, sums.y), fmaf(weight, values.z, sums.z),
+          fmaf(weight, values.w, sums.w)};
+}
+
+extern "C" __global__ void __launch_bounds__(threads) kernel(const Attention in) {
+  extern __shared__ float4 dynamic_memory[];
+  Memory& memory = *reinterpret_cast<Memory*>(dynamic_memory);
   const int blocks = (in.queries + block_queries - 1) / block_queries;
-  const int first_query = blockIdx.x % blocks * block_queries;
+  const int first_query =
+      (blocks - 1 - blockIdx.x % blocks) * block_queries;  // the longest causal rows go first
   const int batch = blockIdx.x / blocks / in.heads, head = blockIdx.x / blocks % in.heads;
-  const int query = min(first_query + int(threadIdx.x) / 4, in.queries - 1);
-  const int part = threadIdx.x % 4 * 4;
+  const int part = threadIdx.x % 8, warp_row = threadIdx.x / 32 * 4 * thread_queries;
+  const auto row_of = [&](int i) { return warp_row + 4 * i + threadIdx.x % 32 / 8; };
   const float* bias = in.bias.of_head<float>(batch, head);
   wait_for_earlier_kernels();
+  load_tile<head_size, head_groups>(memory.queries,
+                                    in.q.of_head<Stored<T>>(batch, head) + first_query * in.q.row_stride,
+                                    in.q.row_stride, in.queries - first_query);
 
-  float q[head_groups * 4];
+  float4 sums[thread_queries][thread_groups] = {};
+  float largest[thread_queries], totals[thread_queries] = {};
 #pragma unroll
-  for (int i = 0; i < head_groups * 4; ++i) {
-    const int column = i / 4 * 16 + part + i % 4;
-    q[i] = column < head_size
-               ? from_stored<T>(in.q.of_head<Stored<T>>(batch, head)[query * in.q.row_stride + column])
-               : 0;
-  }
-  float sums[value_groups * 4] = {};
-  float largest = minus_infinity(), total = 0;
+  for (float& value : largest) value = minus_infinity();
   for (int first = 0; first < in.keys; first += tile_keys) {
-    const bool is_future = causal && first >= first_query + block_queries + in.causal_offset;
-    if (__syncthreads_and(is_future && may_skip_future(in, largest))) break;
-    load_tile<head_size>(keys, in.k.of_head<Stored<T>>(batch, head) + first * in.k.row_stride,
-                         in.k.row_stride, in.keys - first);
-    load_tile<value_size>(values, in.v.of_head<Stored<T>>(batch, head) + first * in.v.row_stride,
-                          in.v.row_stride, in.keys - first);
+    const bool has_rows = first_query + warp_row < in.queries;
+    bool may_stop = causal && first >= first_query + block_queries + in.causal_offset;
+#pragma unroll
+    for (const float value : largest) may_stop &= !has_rows || may_skip_future(in, value);
+    if (first > 0 && __syncthreads_and(may_stop)) break;
+    load_tile<head_size, head_groups>(memory.keys,
+                                      in.k.of_head<Stored<T>>(batch, head) + first * in.k.row_stride,
+                                      in.k.row_stride, in.keys - first);
+    load_tile<value_size, value_pitch>(memory.values,
+                                       in.v.of_head<Stored<T>>(batch, head) + first * in.v.row_stride,
+                                       in.v.row_stride, in.keys - first);
     __syncthreads();
+    if (!has_rows) continue;
 
-    float scores[tile_keys];
-    const float earlier = largest;
+    float scores[thread_queries][thread_keys] = {};
+#pragma unroll 2
+    for (int group = 0; group < head_groups; ++group) {
 #pragma unroll
-    for (int key = 0; key < tile_keys; ++key) {
-      float dot = 0;
-#pragma unroll
-      for (int i = 0; i < head_groups * 4; ++i) dot = fmaf(q[i], keys[key][i / 4 * 16 + part + i % 4], dot);
-      dot += __shfl_xor_sync(~0u, dot, 1);
-      dot += __shfl_xor_sync(~0u, dot, 2);
-      scores[key] = fmaf(dot, in.scale, bias_at(in, bias, query, first + key));
-      largest = fmaxf(largest, scores[key]);
+      for (int i = 0; i < thread_queries * thread_keys; ++i) {
+        const float4 q = memory.queries[row_of(i % thread_queries)][group];
+        const float4 k = memory.keys[i / thread_queries * 8 + part][group];
+        float& score = scores[i % thread_queries][i / thread_queries];
+        score = fmaf(q.w, k.w, fmaf(q.z, k.z, fmaf(q.y, k.y, fmaf(q.x, k.x, score))));
+      }
     }
-    const float rescale = __expf(earlier - shift_for(largest));
-    total *= rescale;
 #pragma unroll
-    for (float& sum : sums) sum *= rescale;
+    for (int i = 0; i < thread_queries; ++i) {
+      float top[] = {largest[i]};
 #pragma unroll
-    for (int key = 0; key < tile_keys; ++key) {
-      const float weight = __expf(scores[key] - shift_for(largest));
-      total += weight;
+      for (int j = 0; j < thread_keys; ++j) {
+        scores[i][j] =
+            fmaf(scores[i][j], in.scale, bias_at(in, bias, first_query + row_of(i), first + 8 * j + part));
+        top[0] = fmaxf(top[0], scores[i][j]);
+      }
+      reduce_in_warp(top, 1, 8, [](float a, float b) { return fmaxf(a, b); });
+      const float shift = shift_for(top[0]), rescale = __expf(largest[i] - shift);
+      largest[i] = top[0];
+      totals[i] *= rescale;
 #pragma unroll
-      for (int i = 0; i < value_groups * 4; ++i)
-        sums[i] = fmaf(weight, values[key][i / 4 * 16 + part + i % 4], sums[i]);
+      for (float4& sum : sums[i]) sum = {sum.x * rescale, sum.y * rescale, sum.z * rescale, sum.w * rescale};
+#pragma unroll
+      for (int j = 0; j < thread_keys; ++j)
+        totals[i] += reinterpret_cast<float*>(memory.weights[row_of(i)])[8 * j + part] =
+            __expf(scores[i][j] - shift);
+    }
+    __syncwarp();
+#pragma unroll 2
+    for (int key = 0; key < min(tile_keys, in.keys - first); key += 4) {
+#pragma unroll
+      for (int n = 0; n < thread_queries * thread_groups; ++n) {
+        const int i = n % thread_queries, group = n / thread_queries;
+        const float4 weights = memory.weights[row_of(i)][key / 4];
+        add_scaled(sums[i][group], weights.x, memory.values[key][8 * group + part]);
+        add_scaled(sums[i][group], weights.y, memory.values[key + 1][8 * group + part]);
+        add_scaled(sums[i][group], weights.z, memory.values[key + 2][8 * group + part]);
+        add_scaled(sums[i][group], weights.w, memory.values[key + 3][8 * group + part]);
+      }
     }
   }
-  if (first_query + threadIdx.x / 4 >= in.queries) return;
-  Stored<T>* result = in.result.of_head<Stored<T>>(batch, head) + query * in.result.row_stride;
+
+  reduce_in_warp(totals, 1, 8, [](float a, float b) { return a + b; });
 #pragma unroll
-  for (int i = 0; i < value_groups * 4; ++i) {
-    const int column = i / 4 * 16 + part + i % 4;
-    if (column < value_size) store<T>(result + column, normalised(sums[i], total, 1 / total));
+  for (int n = 0; n < thread_queries * thread_groups; ++n) {
+    const int i = n / thread_groups, query = first_query + row_of(i),
+              column = n % thread_groups * 32 + part * 4;
+    if (query >= in.queries || column >= value_size) continue;
+    Stored<T>* result = in.result.of_head<Stored<T>>(batch, head) + query * in.result.row_stride + column;
+    const float4 sum = sums[i][n % thread_groups];
+    float values[] = {sum.x, sum.y, sum.z, sum.w};
+#pragma unroll
+    for (float& value : values) value = normalised(value, totals[i], 1 / totals[i]);
+    if constexpr (value_size % 4 == 0) {
+      store<T>(result, values[0], values[1], values[2], values[3]);
+    } else {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        if (column + j < value_size) store<T>(result + j, values[j]);
+      }
+    }
   }
 }

@@ -12,7 +12,11 @@ struct Problem {
 };
 
 extern "C" __global__ void __launch_bounds__(128) kernel(const Problem problem, const Arguments args) {
+  start_next_kernel();
   const Index thread = block_number<Index>(args.position) * blockDim.x + threadIdx.x;
+  constexpr int line_elements = 128 / sizeof(Stored<T>);
+  if (thread < size_y * size_x * problem.channels / line_elements)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(problem.taps + thread * line_elements));
   wait_for_earlier_kernels();
   if (thread >= problem.threads) return;
   const int groups = problem.channels / lanes, runs = (problem.output[1] + pixels - 1) / pixels;

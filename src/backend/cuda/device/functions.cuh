@@ -138,6 +138,16 @@ __forceinline__ float exp2(float x) {
   return x;
 }
 
+__forceinline__ float divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__forceinline__ float sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // 1 / (1 + 2^exponent)
 __forceinline__ float gate(float exponent) {
   float x = 1 + exp2(exponent);

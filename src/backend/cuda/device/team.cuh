@@ -1,17 +1,22 @@
 // Teams of threads that reduce together. loop_step.cpp describes how they lie in a block.
 #pragma once
 
+#if __CUDA_ARCH__ >= 900
+#include "cluster.cuh"
+#endif
+
 template <class Index>
 struct Place {
   Index row;
-  int member;
+  int member, members;
   // Threads past the last row repeat it, so that they reach every barrier, and store nothing.
   bool is_active;
 
-  __forceinline__ Place(Index block, Index rows, int team, int spread) {
+  __forceinline__ Place(Index block, Index rows, int team, int spread, int blocks) {
     const unsigned thread = threadIdx.x;
     row = block * Index(blockDim.x / team) + Index(thread / (team * spread) * spread + thread % spread);
-    member = thread / spread % team;
+    member = (blocks > 1 ? blockIdx.y * team : 0) + thread / spread % team;
+    members = blocks * team;
     is_active = row < rows;
     row = is_active ? row : rows - 1;
   }
@@ -20,9 +25,7 @@ struct Place {
 template <class T, int Count, class Combine>
 __forceinline__ void reduce_in_warp(T (&values)[Count], int first, int end, Combine combine) {
   using Shuffled = typename Choose<(sizeof(T) < 4), int, T>::Type;
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    if (distance < first || distance >= end) continue;
+  for (int distance = first; distance < min(end, 32); distance *= 2) {
 #pragma unroll
     for (T& value : values) value = combine(value, T(__shfl_xor_sync(~0u, Shuffled(value), distance)));
   }
@@ -45,11 +48,35 @@ __forceinline__ void reduce_team(T (&values)[Count], T neutral, int team, int sp
   }
   __syncthreads();
 #pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    values[i] = neutral;
-    for (int other = lane; other < warps * spread; other += 32) {
-      values[i] = combine(values[i], partials[i][warp / warps * warps * spread + other]);
-    }
+  for (T& value : values) value = neutral;
+  const int first = warps * 32 == blockDim.x ? 0 : warp / warps * warps * spread;
+#pragma unroll 1
+  for (int other = lane; other < warps * spread; other += 32) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] = combine(values[i], partials[i][first + other]);
   }
   reduce_in_warp(values, spread, 32, combine);
+}
+
+// Gives every member the totals of the cluster's blocks, each of which is one run of teams.
+template <class T, int Count, class Combine>
+__forceinline__ void reduce_cluster(T (&values)[Count], T neutral, int spread, Combine combine) {
+#if __CUDA_ARCH__ >= 900
+  if (gridDim.y == 1) return;
+  __shared__ T totals[Count][8];
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    if (threadIdx.x < spread) totals[i][threadIdx.x] = values[i];
+    values[i] = neutral;
+  }
+  synchronize_cluster();
+#pragma unroll 1
+  for (u32 other = threadIdx.x % 32; other < gridDim.y * spread; other += 32) {
+    const auto& theirs = *in_block(&totals, other / spread);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] = combine(values[i], theirs[i][other % spread]);
+  }
+  reduce_in_warp(values, spread, 32, combine);
+  leave_cluster();
+#endif
 }
