@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null),[cuda])
 # Lets ccache share results between checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test test-zoo test-models bench-cpu bench-gpu lint format packages lint-packages clean
+.PHONY: build demo test test-zoo test-models test-sanitizer bench-cpu bench-gpu bench-traffic lint format packages lint-packages clean
 .PRECIOUS: .venv/%.installed
 
 build: .venv/build.installed
@@ -30,7 +30,14 @@ test-zoo: build .venv/zoo.installed
 test-models: build .venv/models.installed
 	$(BIN)/python -m pytest -m models
 
-bench-cpu bench-gpu: bench-%: build .venv/zoo.installed
+# Tuning repeats the kernels that the other tests run once.
+test-sanitizer: build .venv/test.installed
+	for tool in memcheck racecheck; do \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m pytest --quiet tests/test_graphs.py \
+	    tests/test_gpu_kernels.py -k '(cuda or large) and not (compile or tuned or bf)' || exit; \
+	done
+
+bench-cpu bench-gpu bench-traffic: bench-%: build .venv/zoo.installed
 	$(BIN)/python bench/$*.py
 
 lint: build lint-packages .venv/lint.installed

@@ -33,7 +33,7 @@ LARGE = {
     "dense_wide": (dense_layer, 512, 2304, "Tanh", (700, 4000, 6300)),
     "dense_deep": (dense_layer, 3072, 768, "Identity", (1, 197, 4096, 6304)),
     "dense_ragged": (dense_layer, 512, 4099, "Identity", (2100,)),
-    "dense_in_bands": (dense_layer, 8192, 2048, "Relu", (1500, 2500)),
+    "dense_in_bands": (dense_layer, 8192, 1408, "Relu", (1300, 1500)),
     "convolution": (convolution, 128, 256, (3, 3), "pads=[1,1,1,1]", ((1, (14, 14)), (33, (28, 27)))),
     "attention_unmasked": (attention, 64, "unmasked", -np.inf, LONG),
     "attention_padded": (attention, 32, "padded", -np.inf, LONG),
@@ -45,6 +45,14 @@ LARGE = {
     "attention_fixed_keys": (attention_with_grouped_heads, 3, 96, 197, GROUPED),
 }
 
+# The precision, the limit of the error, and whether to tune.
+MODES = {
+    "exact": ("exact", 1e-5, False),
+    "fp16": ("fp16", 4e-3, False),
+    "tuned": ("fp16", 4e-3, True),
+    "bf16": ("bf16", 3e-2, False),
+}
+
 
 @functools.lru_cache(1)
 def answered(name):
@@ -53,12 +61,10 @@ def answered(name):
     return graph, feeds, list(map(oracle(graph), feeds))
 
 
-@pytest.mark.parametrize(
-    ("precision", "limit", "tune"),
-    [("exact", 1e-5, False), ("fp16", 4e-3, False), ("fp16", 4e-3, True), ("bf16", 3e-2, False)],
-)
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", LARGE)
-def test_large_kernel_is_close_to_float32(name, precision, limit, tune):
+def test_large_kernel_is_close_to_float32(name, mode):
+    precision, limit, tune = MODES[mode]
     graph, feeds, answers = answered(name)
     engine = castiron.compile(graph, device="cuda", precision=precision, tune=tune)
     for feed, expected in zip(feeds, answers, strict=True):

@@ -12,11 +12,11 @@ from graphs import CASES
 from graphs.building import f32, model, normal
 
 
-def optimised(source, device="cpu", **options):
+def optimised(source, device="cpu", stage=_core.Stage.optimized, **options):
     settings = make_options(device=device, **options)
     settings.architecture = 80
     listing = []
-    _core.describe(*source_of(source), settings, _core.Stage.optimized, listing)
+    _core.describe(*source_of(source), settings, stage, listing)
     return listing[0].decode()
 
 
@@ -26,6 +26,7 @@ def optimised(source, device="cpu", **options):
         ("encoder_layer", {"matmul": 2, "attention": 1, "reduction": 1, "map": 1}),
         ("attention_causal", {"attention": 1, "map": 1}),
         ("attention_unmasked", {"attention": 1}),
+        ("attention_with_grouped_heads_two_groups", {"attention": 1}),
         ("attention_weights_that_are_returned", {"matmul": 2, "reduction": 1}),
         ("embeddings_with_norm_tokens", {"reduction": 1}),
         ("layer_norm_with_residual_cached", {"reduction": 1}),
@@ -94,6 +95,19 @@ def test_reduced_precision_spares_masks_casts_and_named_nodes():
 
     assert dtypes() == ["float16", "float32", "float16"]
     assert dtypes(keep_fp32=["fir*"]) == ["float32", "float32", "float16"]
+
+
+def test_a_shared_table_is_stored_as_it_is_read():
+    listing = optimised(CASES["table_read_transposed_shared"]()[0], stage=_core.Stage.kernels)
+    assert listing.count("[8*i2 + i3]") == 2
+
+
+def test_only_small_products_of_pooled_images_become_reductions_on_a_gpu():
+    def products(columns):
+        text = "g (float[N,256,H,W] x) => (float[N,?,1,1] y) { m = GlobalAveragePool(x)\n y = Conv(m, w) }"
+        return optimised(model(text, w=normal(0)(columns, 256, 1, 1)), "cuda").count("= matmul")
+
+    assert (products(16), products(1000)) == (0, 1)
 
 
 def test_folding_does_not_blow_up_a_constant():

@@ -171,3 +171,21 @@ def running_sums_short_and_long():
     return m, [
         {"x": rng.integers(-(2**40), 2**40, shape)} for shape in ((1, 1), (3, 17), (2, 513), (1, 16400))
     ]
+
+
+@cases(shared=())
+def table_read_transposed():
+    """Two kernels read the same table for every head, as rotary embeddings do."""
+    m = model("""
+    g (float[B,S,3,8] q, float[B,S,2,8] k, float[1,1,8,S] angles) => (float[B,3,S,8] y, float[B,2,S,8] z) {
+        cosines = Cos(angles)
+        table = Transpose<perm=[0,1,3,2]>(cosines)
+        q_negated = Neg(q)
+        k_negated = Neg(k)
+        qt = Transpose<perm=[0,2,1,3]>(q_negated)
+        kt = Transpose<perm=[0,2,1,3]>(k_negated)
+        y = Mul(qt, table)
+        z = Mul(kt, table)
+    }""")
+    r = normal(12)
+    return m, [{"q": r(b, s, 3, 8), "k": r(b, s, 2, 8), "angles": r(1, 1, 8, s)} for b, s in ((1, 1), (2, 5))]

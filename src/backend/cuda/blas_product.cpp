@@ -42,14 +42,16 @@ Owned make_layout(DType dtype, int64_t rows, int64_t columns, int64_t stride, in
   return layout;
 }
 
-Owned make_preference(const Matrix& a, const Matrix& b, const Matrix& addend) {
+Owned make_preference(DType dtype, const Matrix& a, const Matrix& b, const Matrix& addend) {
   Handle handle = nullptr;
   blas().create_preference(&handle);
   Owned preference = owned(handle, blas().destroy_preference);
   set(blas().set_preference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, scratch_limit);
   // Partial sums of a split depth stay in float32.
-  set(blas().set_preference, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-      uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  if (is_half(dtype)) {
+    set(blas().set_preference, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+        uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  }
   set(blas().set_preference, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, b.alignment());
   set(blas().set_preference, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, a.alignment());
   set(blas().set_preference, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend.alignment());
@@ -102,7 +104,7 @@ Launch plan_blas_product(const Kernel& kernel, const std::optional<View>& bias,
   int found = 0;
   const int status = blas().choose.status(planner.blas_handle.get(), handle, b.layout.get(), a.layout.get(),
                                           addend.layout.get(), result.layout.get(),
-                                          make_preference(a, b, addend).get(), 1, &choice, &found);
+                                          make_preference(dtype, a, b, addend).get(), 1, &choice, &found);
   if (status != 0 || found == 0) return {};
   return {[=, library = planner.blas_handle, has_bias = bias.has_value(),
            beta = residual ? 1.0F : 0.0F](const Frame& frame) {

@@ -11,6 +11,15 @@ namespace {
 
 bool is_at_most(const Dim& size, int64_t limit) { return size.is_constant() && size.constant() <= limit; }
 
+// Whether it is one row for each image, made by pooling it whole.
+bool is_pooled(Value value, int depth = 8) {
+  if (value.is(Op::Reduce))
+    return value.input(0).rank() == 4 && value.count() == value.size(0) * value.size(-1);
+  if (depth == 0 || !(is_pointwise(value->op) || value.is(Op::Reshape) || value.is(Op::Transpose)))
+    return false;
+  return std::ranges::any_of(value->inputs, [&](Value input) { return is_pooled(input, depth - 1); });
+}
+
 class CudaBackend : public Backend {
  public:
   explicit CudaBackend(const CudaOptions& options) : shared_(options) {}
@@ -20,12 +29,15 @@ class CudaBackend : public Backend {
   bool has_half_products() const override { return true; }
   int64_t row_alignment() const override { return 16; }
 
-  // Pools, odd depthwise convolutions and shallow, unaligned products do better as generated reductions.
+  // Generated reductions do better for pools, odd depthwise convolutions, products that are shallow and
+  // unaligned, and the small ones of squeeze-and-excite, where starting a kernel is all of the cost.
   bool has_kernel(const Node& node) const override {
     if (widened(node.type.dtype) != DType::Float32) return false;
     const std::vector<Value>& in = node.inputs;
     switch (node.op) {
-      case Op::MatMul: return !is_at_most(in[0].size(-1), 32) || in[0].size(-1).constant() % 8 == 0;
+      case Op::MatMul:
+        if (is_at_most(in[1].count(), 1 << 16) && is_pooled(in[0])) return false;
+        return !is_at_most(in[0].size(-1), 32) || in[0].size(-1).constant() % 8 == 0;
       case Op::Conv: {
         const auto& window = node.get<Window>();
         const auto is_padding = [](const Dim& amount) { return is_nonnegative(amount) == true; };

@@ -87,10 +87,12 @@ class LoopCode {
     } else {
       writer_.store("place.is_active && place.member == 0");
     }
+    // With no least number of blocks, the compiler would save registers by loading one step at a time.
     body_ = text(
         "extern \"C\" __global__ void __launch_bounds__({}) kernel(const Arguments args, int chosen_team, "
         "int chosen_spread) {{\n{}}}\n",
-        fixed_team == 0 ? 1024 : std::max<int64_t>(fixed_team, 256), writer_.take_body());
+        fixed_team == 0 ? "1024, 1" : std::to_string(std::max<int64_t>(fixed_team, 256)),
+        writer_.take_body());
   }
 
   // The writer's own variable for a group of lanes has the id of the one that indices mention.
