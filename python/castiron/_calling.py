@@ -14,7 +14,7 @@ from castiron._engine import Engine, refuse_unknown
 from castiron._errors import InputError, ModelError
 from castiron._streams import choose_stream
 
-Profile = list[tuple[_core.Kernel, float]] | None
+Profile = list[tuple[_core.Kernel, _core.KernelTime]] | None
 
 
 class Flat:

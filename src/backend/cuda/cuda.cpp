@@ -13,8 +13,7 @@ bool is_at_most(const Dim& size, int64_t limit) { return size.is_constant() && s
 
 // Whether it is one row for each image, made by pooling it whole.
 bool is_pooled(Value value, int depth = 8) {
-  if (value.is(Op::Reduce))
-    return value.input(0).rank() == 4 && value.count() == value.size(0) * value.size(-1);
+  if (value.is(Op::Reduce)) return value.input(0).rank() == 4 && value->get<Reduction>().axes.size() == 2;
   if (depth == 0 || !(is_pointwise(value->op) || value.is(Op::Reshape) || value.is(Op::Transpose)))
     return false;
   return std::ranges::any_of(value->inputs, [&](Value input) { return is_pooled(input, depth - 1); });
