@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
 project(castiron VERSION 0.1.0 LANGUAGES CXX)
 
-option(CASTIRON_PYTHON "Build the Python module" ON)
+if(SKBUILD OR DEFINED Python_EXECUTABLE)
+  set(for_python ON)
+endif()
+option(CASTIRON_PYTHON "Build the Python module" ${for_python})
 option(CASTIRON_TESTS "Build the C++ tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -27,6 +30,8 @@ add_library(castiron_warnings INTERFACE)
 target_compile_options(castiron_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
+list(REMOVE_ITEM sources ${api_sources})
 file(GLOB device_sources CONFIGURE_DEPENDS src/backend/cuda/device/*.cuh)
 embed_device_sources(embedded ${device_sources})
 add_library(castiron_core STATIC ${sources} ${embedded})
@@ -38,6 +43,7 @@ set(cold_sources ${sources})
 list(FILTER cold_sources INCLUDE REGEX "src/(builder|import|passes|schedule|backend/cuda)/")
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
+include(cmake/library.cmake)
 if(CASTIRON_PYTHON)
   add_subdirectory(python)
 endif()

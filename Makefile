@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PACKAGES := g++ cmake ninja-build ccache python3-dev python3-venv \
             libhwy-dev libfmt-dev libxxhash-dev libprotozero-dev libgtest-dev
-CXX_FILES = $$(git ls-files '*.cpp' '*.hpp' '*.cuh')
+CXX_FILES = $$(git ls-files '*.cpp' '*.hpp' '*.cuh' '*.c' '*.h')
 GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null),[cuda])
 # Lets ccache share results between checkouts.
 export CCACHE_BASEDIR := $(CURDIR)

@@ -36,3 +36,12 @@ endif()
 target_compile_definitions(
   castiron_dependencies
   INTERFACE "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+
+# What is installed carries what it links. Debian has Highway only as a shared library.
+function(install_highway folder component)
+  if(HWY_LIBRARY MATCHES "\\.so$")
+    file(REAL_PATH ${HWY_LIBRARY} highway)
+    string(REGEX MATCH "libhwy\\.so\\.[0-9]+" soname ${highway})
+    install(FILES ${highway} DESTINATION ${folder} RENAME ${soname} COMPONENT ${component})
+  endif()
+endfunction()

@@ -7,11 +7,5 @@ file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_core PRIVATE castiron_core castiron_warnings)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN")
-install(TARGETS _core LIBRARY DESTINATION castiron)
-
-# The wheel carries what it links. Debian has Highway only as a shared library.
-if(HWY_LIBRARY MATCHES "\\.so$")
-  file(REAL_PATH ${HWY_LIBRARY} highway)
-  string(REGEX MATCH "libhwy\\.so\\.[0-9]+" soname ${highway})
-  install(FILES ${highway} DESTINATION castiron RENAME ${soname})
-endif()
+install(TARGETS _core LIBRARY DESTINATION castiron COMPONENT python)
+install_highway(castiron python)

@@ -4,10 +4,12 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
+#include "engine/machine.hpp"
 #include "import/converter.hpp"
 #include "import/iron/file.hpp"
 #include "interruptible.hpp"
@@ -67,10 +69,12 @@ void bind_options(nb::module_& module) {
       .def_rw("architecture", &Options::architecture)
       .def_rw("precision", &Options::precision)
       .def_rw("keep_fp32", &Options::keep_fp32)
+      .def_rw("emulates_halves", &Options::emulates_halves)
       .def_rw("outputs", &Options::outputs)
       .def_rw("threads", &Options::threads)
       .def_rw("tune", &Options::tune)
       .def_rw("cache_dir", &Options::cache_dir)
+      .def("set_device", set_device)
       .def("set_shape", [](Options& options, const std::string& name, const std::vector<AxisFields>& axes) {
         std::vector<SourceAxis>& shape = options.shapes[name];
         for (const auto& [size, axis_name] : axes) shape.push_back({size, axis_name});
@@ -88,6 +92,8 @@ Notes notes_with(const Engine& engine, std::string calling, States states) {
 
 void bind_saving(nb::class_<Engine>& engines) {
   engines.def("precision", [](const Engine& engine) { return engine.notes().precision; })
+      .def("keep_fp32", [](const Engine& engine) { return engine.notes().keep_fp32; })
+      .def("source", &Engine::source, nb::rv_policy::copy)
       .def("calling", [](const Engine& engine) { return engine.notes().calling; })
       .def("provenance", [](const Engine& engine) { return engine.notes().provenance; })
       .def("metadata", [](const Engine& engine) { return engine.notes().metadata; })
@@ -171,6 +177,7 @@ void bind_engine(nb::module_& module) {
            })
       .def("inputs", [](const Engine& engine) { return to_fields(engine.inputs()); })
       .def("outputs", [](const Engine& engine) { return to_fields(engine.outputs()); })
+      .def("declared_outputs", [](const Engine& engine) { return to_fields(engine.source().outputs); })
       .def("device",
            [](const Engine& engine) { return std::pair(engine.backend().name(), engine.backend().device()); })
       .def("kernels", &Engine::kernels)
@@ -188,18 +195,38 @@ void bind_engine(nb::module_& module) {
           },
           Released(), nb::keep_alive<0, 1>());
 
-  module.def("describe",
-             [](nb::handle model, bool is_path, const Options& options, Phase phase, nb::list listing) {
-               std::string lines;
-               const auto hand_over = [&] { listing.append(nb::bytes(lines.data(), lines.size())); };
-               try {
-                 Compiler(read_model(model, is_path), options).describe(phase, lines);
-               } catch (const Error&) {
-                 hand_over();
-                 throw;
-               }
-               hand_over();
-             });
+  module.def(
+      "describe",
+      [](nb::handle model, bool is_path, const Options& options, Phase phase, nb::list listing,
+         std::optional<nb::list> drawn) {
+        std::string lines;
+        std::vector<SketchBox> boxes;
+        const auto hand_over = [&] {
+          listing.append(nb::bytes(lines.data(), lines.size()));
+          if (drawn) drawn->extend(nb::cast(boxes));
+        };
+        try {
+          Compiler(read_model(model, is_path), options).describe(phase, lines, drawn ? &boxes : nullptr);
+        } catch (const Error&) {
+          hand_over();
+          throw;
+        }
+        hand_over();
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none());
+  nb::class_<SketchBox::Row>(module, "SketchRow")
+      .def_ro("operation", &SketchBox::Row::operation)
+      .def_ro("type", &SketchBox::Row::type)
+      .def_ro("origin", &SketchBox::Row::origin);
+  nb::class_<SketchBox>(module, "SketchBox")
+      .def_ro("kind", &SketchBox::kind)
+      .def_ro("rows", &SketchBox::rows)
+      .def_ro("reads", &SketchBox::reads);
+  module.def("best_device", best_device);
+  module.def("default_cache_dir", [] {
+    const std::string folder = default_cache_dir();
+    return nb::bytes(folder.data(), folder.size());
+  });
   module.def("dtype_names", [] {
     std::vector<std::string> names;
     names.reserve(dtype_count);

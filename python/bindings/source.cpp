@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include "bindings.hpp"
 #include "import/converter.hpp"
 #include "import/file_kind.hpp"
+#include "import/names.hpp"
 
 namespace nb = nanobind;
 
@@ -106,6 +108,14 @@ void bind_source(nb::module_& module) {
                             const Tensor& tensor) { source.weights[name] = tensor; })
       .def("add_node", add_node, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg("version") = 0)
+      .def("nodes",
+           [](const SourceGraph& source) {
+             using Names = std::vector<std::string>;
+             std::vector<std::tuple<std::string, std::string, Names, Names>> nodes;
+             for (const SourceNode& node : source.nodes)
+               nodes.emplace_back(node.name, node.op, names_read(node), node.outputs);
+             return nodes;
+           })
       .def("objections", [](const SourceGraph& source) {
         std::vector<std::pair<std::string, std::string>> refused;
         for (const SourceNode& node : source.nodes) {

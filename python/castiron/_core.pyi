@@ -30,10 +30,12 @@ class Options:
     architecture: int
     precision: Precision | None
     keep_fp32: list[str]
+    emulates_halves: bool
     outputs: list[str]
     threads: int
     tune: bool
     cache_dir: str
+    def set_device(self, name: str, /) -> None: ...
     def set_shape(self, name: str, axes: list[_Axis], /) -> None: ...
 
 class Tensor:
@@ -58,6 +60,8 @@ class Source:
         version: int = 0,
     ) -> None:
         """An attribute is a number, a string, a list of either, a Tensor or a Source."""
+    def nodes(self) -> list[tuple[str, str, list[str], list[str]]]:
+        """Each node's name, its op, the names that it reads, and its outputs."""
     def objections(self) -> list[tuple[str, str]]:
         """Each node that would be refused, and why. Subgraphs are not searched."""
 
@@ -89,6 +93,15 @@ class KernelTime:
     bytes: float
     arithmetic_seconds: float
     memory_seconds: float
+class SketchRow:
+    operation: str
+    type: str
+    origin: str
+
+class SketchBox:
+    kind: str
+    rows: list[SketchRow]
+    reads: list[int]
 
 class Call:
     def outputs(self) -> list[tuple[int, list[int]]]: ...
@@ -105,6 +118,8 @@ class Engine:
     def kernels(self) -> list[Kernel]: ...
     def compilations(self) -> int: ...
     def precision(self) -> str: ...
+    def keep_fp32(self) -> list[str]: ...
+    def source(self) -> Source: ...
     def calling(self) -> str:
         """The JSON that was saved with it, or ""."""
     def states(self) -> dict[str, tuple[int, list[int], bytes]]: ...
@@ -122,13 +137,21 @@ class Borrowed:
     def fields(self) -> tuple[int, int, list[int], list[int]]: ...
 
 def describe(
-    model: bytes | Source, is_path: bool, options: Options, stage: Stage, listing: list[bytes], /
+    model: bytes | Source,
+    is_path: bool,
+    options: Options,
+    stage: Stage,
+    listing: list[bytes],
+    boxes: list[SketchBox] | None = None,
+    /,
 ) -> None: ...
 def identify(path: bytes, /) -> tuple[bytes, str]:
     """The model at this path or in this folder, and its kind, as src/import/file_kind.cpp names it."""
 
 def add_converter(dialect: str, op: str, dtypes: Sequence[int], write: Any, /) -> None: ...
 def tensor_fields(tensor: Tensor, /) -> tuple[int, list[int], bytes]: ...
+def best_device() -> str: ...
+def default_cache_dir() -> bytes: ...
 def dtype_names() -> list[str]: ...
 def operators() -> list[tuple[str, str, str, str]]: ...
 def cpu() -> tuple[str, int]: ...

@@ -3,15 +3,13 @@
 import functools
 import glob
 import importlib.util
-import logging
 import operator
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from castiron import _core
-from castiron._errors import DeviceError, InputError
+from castiron._errors import InputError
 
 
 class _Unstated(str):
@@ -24,40 +22,18 @@ AS_SAVED: str = _Unstated("exact")
 
 @functools.cache
 def find_cuda_libraries() -> None:
-    """Tells the core where NVIDIA's wheels and toolkit keep their libraries."""
+    """Tells the core where NVIDIA's wheels keep their libraries."""
     wheels = importlib.util.find_spec("nvidia")
     roots = (wheels.submodule_search_locations or []) if wheels else []
     folders = [
         folder for root in roots for folder in sorted(glob.glob(os.path.join(glob.escape(root), "*", "lib")))
     ]
-    _core.set_cuda_library_folders(
-        [*folders, os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64")]
-    )
+    _core.set_cuda_library_folders(folders)
 
 
-@functools.cache
 def best_device() -> str:
     find_cuda_libraries()
-    for ordinal, (name, architecture, _) in enumerate(_core.cuda_devices()):
-        if architecture < 80:
-            continue
-        missing = [detail for _, version, detail in _core.cuda_libraries() if not version]
-        if not missing:
-            return f"cuda:{ordinal}"
-        logging.getLogger("castiron").warning("running on the CPU, not on the %s: %s", name, missing[0])
-        break
-    return "cpu"
-
-
-def _set_device(options: _core.Options, device: Any) -> None:
-    name = best_device() if device == "auto" else str(device)
-    if match := re.fullmatch(r"cuda(?::(\d{1,4}))?", name):
-        find_cuda_libraries()
-        options.device, options.ordinal = _core.Device.cuda, int(match[1] or 0)
-    elif name in ("cpu", "reference"):
-        options.device = _core.Device[name]
-    else:
-        raise DeviceError(f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'reference', not {device!r}.")
+    return _core.best_device()
 
 
 def parse_axis(name: str, axis: Any) -> tuple[int | None, str]:
@@ -78,8 +54,7 @@ def names_in(option: str, names: Iterable[str] | None) -> list[str]:
 
 
 def default_cache_dir() -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.environ.get("CASTIRON_CACHE_DIR", os.path.join(home, "castiron"))
+    return os.fsdecode(_core.default_cache_dir())
 
 
 def make_options(
@@ -94,7 +69,8 @@ def make_options(
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> _core.Options:
     options = _core.Options()
-    _set_device(options, device)
+    find_cuda_libraries()
+    options.set_device(str(device))
     if precision not in _core.Precision.__members__:
         raise InputError(f"precision must be one of {list(_core.Precision.__members__)}, not {precision!r}.")
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):

@@ -69,7 +69,7 @@ GraphPtr Compiler::lower(const Graph& imported) const {
   return in_phase("optimising the graph", [&] {
     if (!backend_->wants_optimised()) return decompose_for(imported, *backend_);
     PassOptions passes{std::nullopt, options_.keep_fp32};
-    if (options_.precision >= Precision::Fp16)
+    if (options_.precision >= Precision::Fp16 && (backend_->has_half_products() || options_.emulates_halves))
       passes.half = options_.precision == Precision::Fp16 ? DType::Float16 : DType::BFloat16;
     return optimise(imported, *backend_, *make_cpu_evaluator(options_.threads), passes);
   });
@@ -118,14 +118,16 @@ std::optional<Data> Compiler::rehearse(const std::function<void(const Cursor&, I
   return std::nullopt;
 }
 
-void Compiler::describe(Phase phase, std::string& listing) {
+void Compiler::describe(Phase phase, std::string& listing, std::vector<SketchBox>* boxes) {
+  const auto draw = [&](const Graph& graph, bool groups) {
+    if (boxes == nullptr) return;
+    const Program program = groups ? schedule(graph, *backend_) : Program();
+    sketch(graph, groups ? &program : nullptr, *boxes);
+  };
   const auto list = [&](const Cursor& /*cursor*/, const Imported& stage) {
-    if (phase == Phase::Imported) {
-      listing += to_string(*remove_dead_code(*stage.graph));
-    } else {
-      const GraphPtr graph = lower(*stage.graph);
-      listing += phase == Phase::Optimised ? to_string(*graph) : backend_->compile(*graph)->listing();
-    }
+    const GraphPtr graph = phase == Phase::Imported ? remove_dead_code(*stage.graph) : lower(*stage.graph);
+    listing += phase != Phase::Kernels ? to_string(*graph) : backend_->compile(*graph)->listing();
+    draw(*graph, phase != Phase::Imported && backend_->wants_optimised());
     if (stage.handover.next_node) listing += text("the stage ends at {}\n", stage.handover.context);
   };
   GraphPtr partial;
@@ -133,6 +135,7 @@ void Compiler::describe(Phase phase, std::string& listing) {
     if (rehearse(list, &partial)) return;
   } catch (const Error&) {
     if (partial) listing += to_string(*partial);
+    if (partial) draw(*partial, false);
     check_support(source());
     throw;
   }

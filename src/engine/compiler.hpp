@@ -10,6 +10,7 @@
 #include "backend/backend.hpp"
 #include "engine/options.hpp"
 #include "engine/runner_pool.hpp"
+#include "engine/sketch.hpp"
 #include "import/importer.hpp"
 
 namespace castiron {
@@ -54,8 +55,9 @@ class Compiler {
   std::optional<Data> rehearse(const std::function<void(const Cursor&, Imported)>& use,
                                GraphPtr* partial = nullptr) const;
 
-  // Appends those stages at a phase to `listing`. If that fails, it appends what it could type, and raises.
-  void describe(Phase phase, std::string& listing);
+  // Appends those stages at a phase to `listing`, and to `boxes` if it is given. If that fails, it appends
+  // what it could type, and raises.
+  void describe(Phase phase, std::string& listing, std::vector<SketchBox>* boxes = nullptr);
 
  private:
   GraphPtr lower(const Graph& imported) const;

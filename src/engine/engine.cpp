@@ -68,7 +68,7 @@ Engine::Engine(Model model, Options options)
   }
 }
 
-void Engine::check_device(const std::string& role, const std::string& name, const Array& array) const {
+void Engine::check_device(std::string_view role, const std::string& name, const Array& array) const {
   if (array.device == Array::host || array.device == backend().device()) return;
   fail(Fault::Input, "{} {} is on cuda:{}, but the engine runs on {}. Move it there, or to the host.", role,
        quote(name), array.device, backend().name());
@@ -130,10 +130,15 @@ Engine::Call Engine::bind(Arguments given, uintptr_t stream) {
   auto whole = store_.match_whole(data, [&](const DatumPtr& tensor) { return execution.read(tensor); });
   call.first_ = whole ? std::move(*whole) : execution.start(data);
   if (call.first_.variant->is_whole) {
+    call.is_repeatable_ = !execution.has_read() && given.layout.empty();
     for (const Type& type : call.first_.variant->outputs)
       call.outputs_.arrays.push_back({nullptr, type.dtype, evaluate(type.shape, call.first_.binding)});
     return call;
   }
+  if (std::ranges::any_of(call.inputs_,
+                          [](const Array& input) { return input.data == nullptr && input.byte_size() > 0; }))
+    fail(Fault::Input,
+         "this model's course or its sizes depend on what it computes, so its inputs need data");
   for (const DatumPtr& result : execution.finish(call.first_)) {
     call.outputs_.layout.push_back(!result             ? Arguments::nothing
                                    : is_tensor(result) ? Arguments::tensor
@@ -151,6 +156,10 @@ void Engine::prepare(const Arguments& given) {
   const Match first = Execution(compiler_, store_, 0).start(accept(given));
   if (first.variant->runners)
     first.variant->runners->with_runner([&](Runner& runner) { runner.prepare(first.binding); });
+}
+
+bool Engine::runs_in_stages(const Arguments& given) {
+  return !Execution(compiler_, store_, 0).start(accept(given)).variant->is_whole;
 }
 
 void Engine::synchronize() {
@@ -174,6 +183,18 @@ std::vector<KernelSummary> Engine::Call::kernels() const {
   return first_.variant->is_whole ? first_.variant->kernels() : kernels_of(stages_);
 }
 
+bool Engine::Call::rebind(const Arguments& given, uintptr_t stream) {
+  const auto is_alike = [&](const Array& own, const Array& other) {
+    return own.dtype == other.dtype && own.shape == other.shape &&
+           (other.device == Array::host || other.device == engine_->backend().device());
+  };
+  if (!is_repeatable_ || !given.layout.empty() || !std::ranges::equal(inputs_, given.arrays, is_alike))
+    return false;
+  inputs_ = given.arrays;
+  stream_ = stream;
+  return true;
+}
+
 void Engine::Call::check_buffers(std::span<const Array> outputs) const {
   ensure(outputs.size() == outputs_.arrays.size(), "a call needs an array for each output");
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -193,7 +214,8 @@ void Engine::Call::check_buffers(std::span<const Array> outputs) const {
   }
 }
 
-void Engine::Call::run(std::span<const Array> outputs, std::vector<KernelTime>* kernel_times) const {
+void Engine::Call::run(std::span<const Array> outputs, std::vector<KernelTime>* kernel_times,
+                       Runner* runner) const {
   check_buffers(outputs);
   if (first_.variant->is_whole) {
     // Only a sequence or an empty optional that nothing reads makes the arrays differ from the inputs.
@@ -203,9 +225,10 @@ void Engine::Call::run(std::span<const Array> outputs, std::vector<KernelTime>* 
       tensors.push_back(is_tensor(first_.inputs[i]) ? first_.inputs[i]->array
                                                     : Array{nullptr, DType::Bool, {0}});
     if (!first_.variant->runners) return;
-    return first_.variant->runners->with_runner([&](Runner& runner) {
-      runner.run({first_.binding, has_opaque ? tensors : inputs_, outputs, stream_, kernel_times});
-    });
+    const auto use = [&](Runner& chosen) {
+      chosen.run({first_.binding, has_opaque ? tensors : inputs_, outputs, stream_, kernel_times});
+    };
+    return runner != nullptr ? use(*runner) : first_.variant->runners->with_runner(use);
   }
   for (size_t i = 0; i < outputs.size(); ++i)
     engine_->backend().copy(results_[i]->array, outputs[i], stream_);

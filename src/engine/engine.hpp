@@ -30,8 +30,19 @@ class Engine {
    public:
     // Their dtypes and shapes, without data.
     const Arguments& outputs() const { return outputs_; }
-    void run(std::span<const Array> outputs, std::vector<KernelTime>* kernel_times = nullptr) const;
+    // A call that is one stage may be given a runner of its variant. Else it borrows one.
+    void run(std::span<const Array> outputs, std::vector<KernelTime>* kernel_times = nullptr,
+             Runner* runner = nullptr) const;
     std::vector<KernelSummary> kernels() const;
+
+    const std::vector<Array>& inputs() const { return inputs_; }
+    const VariantPtr& first_variant() const { return first_.variant; }
+    const Binding& binding() const { return first_.binding; }
+
+    // Whether it is one stage, and only its inputs' dtypes and shapes went into binding it.
+    bool is_repeatable() const { return is_repeatable_; }
+    // If so, and these inputs have the same ones, it takes them without allocating.
+    bool rebind(const Arguments& given, uintptr_t stream);
 
    private:
     friend class Engine;
@@ -43,6 +54,7 @@ class Engine {
     std::vector<Array> inputs_;
     Match first_;
     Arguments outputs_;
+    bool is_repeatable_ = false;
     // If it runs in stages.
     Data results_;
     std::vector<VariantPtr> stages_;
@@ -60,6 +72,8 @@ class Engine {
   Call bind(Arguments inputs, uintptr_t stream);
   // Compiles, plans and reserves memory for inputs without data, as far as their shapes decide.
   void prepare(const Arguments& inputs);
+  // Whether a call of such inputs has more than one stage, so that binding it needs their data.
+  bool runs_in_stages(const Arguments& inputs);
   // Waits for the calling thread's queued runs, and raises what went wrong in them.
   void synchronize();
 
@@ -72,7 +86,7 @@ class Engine {
  private:
   Data accept(const Arguments& inputs) const;
   DatumPtr accept_tensor(size_t position, const Array& array) const;
-  void check_device(const std::string& role, const std::string& name, const Array& array) const;
+  void check_device(std::string_view role, const std::string& name, const Array& array) const;
 
   Compiler compiler_;
   VariantStore store_;

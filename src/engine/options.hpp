@@ -27,6 +27,8 @@ struct Options {
   // If these two are not given, they are what an engine file was saved with, and else exact.
   std::optional<Precision> precision;
   std::vector<std::string> keep_fp32;
+  // Makes the CPU round to halves wherever a GPU would store one, which shows their errors without a GPU.
+  bool emulates_halves = false;
   std::map<std::string, std::vector<SourceAxis>> shapes;
   std::vector<std::string> outputs;  // empty for the model's own
   int threads = 0;                   // 0 for every available core

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 namespace castiron {
-namespace {
 
 std::vector<std::string> names_read(const SourceNode& node) {
   std::vector<std::string> names = node.inputs;
@@ -14,8 +13,6 @@ std::vector<std::string> names_read(const SourceNode& node) {
   });
   return names;
 }
-
-}  // namespace
 
 std::vector<std::string> captured_names(const SourceGraph& graph) {
   std::vector<std::string> captured;

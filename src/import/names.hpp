@@ -18,6 +18,8 @@ void for_each_subgraph(const SourceNode& node, const Visit& visit) {
   }
 }
 
+// Its inputs, and what its subgraphs capture.
+std::vector<std::string> names_read(const SourceNode& node);
 // The names that it reads from the graphs around it, in the order in which it first does.
 std::vector<std::string> captured_names(const SourceGraph& graph);
 // Its inputs' names, and then those.

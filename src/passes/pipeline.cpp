@@ -24,12 +24,11 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
   graph = merge_products(*graph);
 
   // Weights are rounded once, after all arithmetic on them, and only if they are seen to fit.
-  if (!target.has_half_products()) {
-    graph = widen_products(*graph);
-  } else if (options.half) {
+  if (options.half) {
     graph = fold_constants(*graph, evaluator);
     graph = reduce_precision(*graph, *options.half, options.keep_fp32);
   }
+  if (!target.has_half_products()) graph = widen_products(*graph);
 
   // Alignment depends on the final dtypes, and a target's kernels depend on which weights are constants.
   graph = reshape_convolutions(*graph, target);

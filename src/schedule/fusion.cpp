@@ -64,7 +64,8 @@ class Fuser {
     loop_.dtype = root_.dtype();
     loop_.offset = flatten(index, root_.shape());
     std::ranges::reverse(origins_);
-    return {.loop = std::move(loop_), .origins = std::move(origins_)};
+    if (nodes_.empty() && !is_copy_) nodes_.push_back(root_->id);
+    return {.loop = std::move(loop_), .origins = std::move(origins_), .nodes = std::move(nodes_)};
   }
 
  private:
@@ -118,6 +119,7 @@ class Fuser {
     const bool computes =
         (is_own || (!storage_.is_stored(value) && is_worth_fusing(value, open, is_exclusive))) &&
         (!value.is(Op::Reduce) || claim_reduction(value, open));
+    if (computes) nodes_.push_back(value->id);
     if (computes && is_exclusive) exclusive_.insert(value->id);
     if (computes && !is_view(value->op) && std::ranges::count(origins_, value->origin) == 0)
       origins_.push_back(value->origin);
@@ -331,6 +333,7 @@ class Fuser {
   int next_variable_ = 0;
   Loop loop_;
   std::vector<std::string> origins_;
+  std::vector<int> nodes_;
   std::map<int, std::pair<Value, std::vector<Demand>>> pending_;
   std::map<int, int> aliases_;
   std::set<int> exclusive_;  // nodes that this kernel computes, and that no other needs

@@ -49,6 +49,7 @@ struct Kernel {
   View result;  // its strides are set for Attention alone
   Loop loop;
   std::vector<std::string> origins;
+  std::vector<int> nodes;  // of the graph, which it computes
 
   std::vector<int> buffers_read() const;
   std::string kind() const;

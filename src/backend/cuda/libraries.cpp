@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <cstdlib>
+
 #include "backend/cuda/cuda.hpp"
 #include "support/error.hpp"
 
@@ -22,8 +24,11 @@ void* open_any(const std::vector<std::string>& files) {
   for (const std::string& file : files) {
     if (void* loaded = dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD)) return loaded;
   }
+  std::vector<std::string> folders = search_folders();
+  const char* toolkit = std::getenv("CUDA_HOME");
+  folders.push_back(text("{}/lib64", toolkit != nullptr ? toolkit : "/usr/local/cuda"));
   for (const std::string& file : files) {
-    for (const std::string& folder : search_folders()) {
+    for (const std::string& folder : folders) {
       if (void* found = dlopen(text("{}/{}", folder, file).c_str(), RTLD_NOW)) return found;
     }
     if (void* found = dlopen(file.c_str(), RTLD_NOW)) return found;

@@ -2,14 +2,13 @@
 
 #include "import/iron/description.hpp"
 #include "import/onnx/wire.hpp"
+#include "ir/limits.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron::iron {
 namespace {
 
 using onnx::Message;
-
-constexpr int nesting_limit = 64;
 
 [[noreturn]] void needs_newer(const std::string& what) {
   fail(Fault::Unsupported, "it has {}, which this version of Castiron does not know. Upgrade Castiron.",
@@ -72,7 +71,7 @@ class Reader {
   Reader(std::span<const std::byte> data, std::shared_ptr<const void> owner)
       : data_(data), owner_(std::move(owner)) {}
 
-  Model read_model(Message message) const {
+  Model read_model(Message message) {
     Model model;
     Notes& notes = model.notes;
     while (const uint32_t field = message.next()) {
@@ -96,8 +95,9 @@ class Reader {
   }
 
  private:
-  SourceGraph read_graph(Message message, int depth) const {
-    if (depth > nesting_limit) fail(Fault::Model, "subgraphs are nested more than {} deep", nesting_limit);
+  SourceGraph read_graph(Message message, int depth) {
+    if (depth > limits::nesting)
+      fail(Fault::Model, "subgraphs are nested more than {} deep", limits::nesting);
     SourceGraph graph;
     while (const uint32_t field = message.next()) {
       switch (field) {
@@ -111,7 +111,9 @@ class Reader {
     return graph;
   }
 
-  SourceNode read_node(Message message, int depth) const {
+  SourceNode read_node(Message message, int depth) {
+    if (++nodes_ > limits::source_nodes)
+      fail(Fault::Unsupported, "the model has more than {} nodes", limits::source_nodes);
     SourceNode node;
     while (const uint32_t field = message.next()) {
       switch (field) {
@@ -130,7 +132,7 @@ class Reader {
     return node;
   }
 
-  std::pair<std::string, SourceAttribute> read_attribute(Message message, int depth) const {
+  std::pair<std::string, SourceAttribute> read_attribute(Message message, int depth) {
     std::string name;
     SourceAttribute value = Unreadable{"has no value"};
     while (const uint32_t field = message.next()) {
@@ -191,6 +193,7 @@ class Reader {
 
   std::span<const std::byte> data_;
   std::shared_ptr<const void> owner_;
+  int nodes_ = 0;
 };
 
 }  // namespace

@@ -1,0 +1,94 @@
+#include <deque>
+
+#include "api/boundary.hpp"
+#include "import/iron/file.hpp"
+
+using namespace castiron;
+using namespace castiron::api;
+
+struct castiron_engine {  // NOLINT(readability-identifier-naming)
+  explicit castiron_engine(std::shared_ptr<Engine> made)
+      : engine(std::move(made)),
+        device(engine->backend().name()),
+        inputs(engine->inputs().begin(), engine->inputs().end()),
+        outputs(engine->outputs().begin(), engine->outputs().end()) {}
+
+  std::shared_ptr<Engine> engine;
+  std::string device;
+  std::deque<PortText> inputs;
+  std::deque<PortText> outputs;
+};
+
+namespace {
+
+void write_port(const std::deque<PortText>& ports, size_t position, const char* role, castiron_port* port) {
+  if (position >= ports.size())
+    fail(Fault::Input, "there is no {} {}: the model has {}", role, position, ports.size());
+  ports[position].write(port);
+}
+
+}  // namespace
+
+castiron_status api::make_engine(const std::function<Model()>& read, const castiron_options* options,
+                                 castiron_engine** made) noexcept {
+  return guarded([&] {
+    *required(made, "the place for the engine") = nullptr;
+    Options settled = from_c(options);
+    *made = new castiron_engine(std::make_shared<Engine>(read(), std::move(settled)));
+  });
+}
+
+const std::shared_ptr<Engine>& api::engine_of(const castiron_engine* handle) {
+  return required(handle, "the engine")->engine;
+}
+
+castiron_status castiron_engine_load(const char* path, const castiron_options* options,
+                                     castiron_engine** engine) {
+  return make_engine([path] { return read_model_file(required(path, "the path")); }, options, engine);
+}
+
+castiron_status castiron_engine_load_bytes(const void* bytes, size_t size, const castiron_options* options,
+                                           castiron_engine** engine) {
+  const auto* first = static_cast<const std::byte*>(bytes);
+  return make_engine([=] { return read_model_bytes(items_of(first, size, "the model")); }, options, engine);
+}
+
+castiron_status castiron_engine_save(const castiron_engine* engine, const char* path) {
+  return guarded([&] {
+    iron::write_file(engine_of(engine)->source(), engine_of(engine)->notes(), required(path, "the path"));
+  });
+}
+
+void castiron_engine_release(castiron_engine* engine) { delete engine; }
+
+size_t castiron_engine_input_count(const castiron_engine* engine) {
+  return engine != nullptr ? engine->inputs.size() : 0;
+}
+
+size_t castiron_engine_output_count(const castiron_engine* engine) {
+  return engine != nullptr ? engine->outputs.size() : 0;
+}
+
+castiron_status castiron_engine_input(const castiron_engine* engine, size_t position, castiron_port* port) {
+  return guarded([&] { write_port(required(engine, "the engine")->inputs, position, "input", port); });
+}
+
+castiron_status castiron_engine_output(const castiron_engine* engine, size_t position, castiron_port* port) {
+  return guarded([&] { write_port(required(engine, "the engine")->outputs, position, "output", port); });
+}
+
+const char* castiron_engine_device(const castiron_engine* engine) {
+  return engine != nullptr ? engine->device.c_str() : "";
+}
+
+const char* castiron_engine_metadata(const castiron_engine* engine, const char* key) {
+  if (engine == nullptr || key == nullptr) return nullptr;
+  for (const auto& [own, value] : engine->engine->notes().metadata) {
+    if (own == key) return value.c_str();
+  }
+  return nullptr;
+}
+
+int32_t castiron_engine_compilations(const castiron_engine* engine) {
+  return engine != nullptr ? engine->engine->compilations() : 0;
+}
