@@ -8,15 +8,29 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "support/error.hpp"
+#include "support/mapped_pages.hpp"
 
 namespace castiron {
 namespace {
 
 int64_t modified_at(const struct stat& status) {
   return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+}
+
+struct Mappings {
+  std::mutex mutex;
+  std::map<uintptr_t, uintptr_t> starts;  // by end
+};
+
+// Never destroyed, since a file may outlive any static.
+Mappings& mappings() {
+  static auto* const all = new Mappings;
+  return *all;
 }
 
 }  // namespace
@@ -39,10 +53,17 @@ MappedFile::MappedFile(std::string path) : path_(std::move(path)) {
   // The process may change its working directory before the next check.
   const std::unique_ptr<char, void (*)(void*)> absolute(realpath(path_.c_str(), nullptr), std::free);
   if (absolute) path_ = absolute.get();
+  if (address_ == nullptr) return;
+  const auto start = reinterpret_cast<uintptr_t>(address_);
+  const std::lock_guard lock(mappings().mutex);
+  mappings().starts[start + size_] = start;
 }
 
 MappedFile::~MappedFile() {
-  if (address_ != nullptr) munmap(address_, size_);
+  if (address_ == nullptr) return;
+  const std::lock_guard lock(mappings().mutex);
+  mappings().starts.erase(reinterpret_cast<uintptr_t>(address_) + size_);
+  munmap(address_, size_);
 }
 
 void MappedFile::check_unchanged() const {
@@ -58,6 +79,18 @@ void MappedFile::check_unchanged() const {
 
 void MappedFile::release_pages() const {
   if (address_ != nullptr) madvise(address_, size_, MADV_DONTNEED);
+}
+
+void release_mapped_pages(const void* first, int64_t size) {
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  if (size < 1 << 16) return;  // not worth a system call
+  const auto start = reinterpret_cast<uintptr_t>(first);
+  std::unique_lock lock(mappings().mutex);
+  const auto mapping = mappings().starts.upper_bound(start);
+  if (mapping == mappings().starts.end() || start < mapping->second) return;
+  const uintptr_t end = std::min(start + size, mapping->first);
+  lock.unlock();
+  madvise(reinterpret_cast<void*>(start / page * page), end - start / page * page, MADV_DONTNEED);
 }
 
 }  // namespace castiron

@@ -5,22 +5,32 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <fstream>
 #include <mutex>
+#include <system_error>
 #include <thread>
+#include <vector>
 
 #include "support/arithmetic.hpp"
 
 namespace castiron {
 namespace {
 
+// Long enough to span the host's work between the stages of a model, or between calls in a loop. Waking a
+// sleeping worker takes a good part of this.
+constexpr std::chrono::microseconds linger{200};
+
 // Waits a moment inside a spin loop, and now and then lets a descheduled team member have the core.
-void relax(int& spins) {
+void relax(unsigned& spins) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
 #endif
-  if (++spins % 1024 == 0) std::this_thread::yield();
+  if (++spins % 256 == 0) std::this_thread::yield();
 }
 
 int64_t cgroup_cores() {
@@ -41,6 +51,70 @@ int available_cores() {
   return static_cast<int>(std::min(cores, cgroup_cores()));
 }
 
+// Where a team posts its jobs. Crews are reused and never freed, so a worker may look at one at any time.
+class Team::Crew {
+ public:
+  struct alignas(64) Seat {
+    Crew* crew = nullptr;
+    int member = 0;
+    std::atomic<int64_t> next_task = 0;
+    int64_t end_task = 0;
+    std::atomic<bool> is_taken = false;
+  };
+
+  explicit Crew(int threads) : seats(threads) {
+    for (int member = 0; member < threads; ++member) {
+      seats[member].crew = this;
+      seats[member].member = member;
+    }
+  }
+
+  // The caller works too, and waits only for members that joined, so one that is still waking costs nothing.
+  void run(int64_t tasks, const void* body, Invoke invoke) {
+    body_ = body;
+    invoke_ = invoke;
+    sharers_ = static_cast<int>(std::min<int64_t>(members, tasks));
+    for (int member = 0; member < sharers_; ++member) {
+      seats[member].next_task.store(tasks * member / sharers_, std::memory_order_relaxed);
+      seats[member].end_task = tasks * (member + 1) / sharers_;
+    }
+    open_job = ++jobs_;
+    take_tasks(0);
+    open_job = 0;
+    for (const Seat& seat : seats) {
+      for (unsigned spins = 0; seat.is_taken;) relax(spins);
+    }
+  }
+
+  // A seat may have been given to another worker while this one was busy, hence the exchange.
+  void join(Seat& seat, uint64_t job) {
+    if (seat.is_taken.exchange(true)) return;
+    if (open_job == job) take_tasks(seat.member);
+    seat.is_taken = false;
+  }
+
+  std::vector<Seat> seats;
+  std::atomic<int> members = 1;  // the seats that have a thread
+  std::atomic<bool> is_in_use = false;
+  alignas(64) std::atomic<uint64_t> open_job = 0;
+
+ private:
+  void take_tasks(int member) {
+    for (int turn = 0; turn < sharers_; ++turn) {
+      Seat& owner = seats[(member + turn) % sharers_];
+      while (owner.next_task.load(std::memory_order_relaxed) < owner.end_task) {
+        const int64_t task = owner.next_task.fetch_add(1, std::memory_order_relaxed);
+        if (task < owner.end_task) invoke_(body_, task, member);
+      }
+    }
+  }
+
+  uint64_t jobs_ = 0;
+  int sharers_ = 0;
+  const void* body_ = nullptr;
+  Invoke invoke_ = nullptr;
+};
+
 class Team::Pool {
  public:
   // The pool is never destroyed. A forked child has none of its threads, so it starts a new one.
@@ -52,82 +126,101 @@ class Team::Pool {
     return *pool;
   }
 
-  bool claim() { return !claimed_.exchange(true, std::memory_order_acquire); }
-
-  void release() {
-    members_ = 0;
-    claimed_.store(false, std::memory_order_release);
-  }
-
-  void wake(int members) {
+  Crew& enter(int threads) {
     const std::lock_guard lock(mutex_);
-    for (; started_ < members; ++started_) std::thread([this, member = started_] { work(member); }).detach();
-    members_ = members;
-    wake_.notify_all();
+    const auto idle = std::ranges::find_if(
+        crews_, [&](const Crew& crew) { return !crew.is_in_use && std::ssize(crew.seats) == threads; });
+    Crew& crew = idle != crews_.end() ? *idle : crews_.emplace_back(threads);
+    active_.push_back(&crew);
+    crew.is_in_use = true;
+    share_workers();
+    return crew;
   }
 
-  // The caller works too, and waits only for members that joined, so one that is still waking costs nothing.
-  void run(int64_t tasks, const void* body, Invoke invoke) {
-    tasks_ = tasks;
-    body_ = body;
-    invoke_ = invoke;
-    next_task_ = 0;
-    open_job_ = ++jobs_;
-    take_tasks(0);
-    open_job_ = 0;
-    for (int spins = 0; inside_ != 0;) relax(spins);
+  // The last team leaves its workers seated, for the next one to find.
+  void leave(Crew& crew) {
+    const std::lock_guard lock(mutex_);
+    std::erase(active_, &crew);
+    crew.is_in_use = false;
+    if (!active_.empty()) share_workers();
   }
 
  private:
-  void take_tasks(int member) {
-    for (int64_t task = next_task_++; task < tasks_; task = next_task_++) invoke_(body_, task, member);
+  struct alignas(64) Worker {
+    std::atomic<Crew::Seat*> seat = nullptr;
+    std::condition_variable seated;
+  };
+
+  // Deals the workers out in turns, until they and the callers fill the cores or the largest team.
+  void share_workers() {
+    int64_t largest = 0;
+    for (const Crew* crew : active_) largest = std::max(largest, std::ssize(crew->seats));
+    const int64_t limit = std::max<int64_t>(cores_, largest) - std::ssize(active_);
+    int64_t dealt = 0;
+    for (Crew* crew : active_) crew->members = 1;
+    for (int member = 1; member < largest; ++member) {
+      for (Crew* crew : active_) {
+        if (dealt >= limit || member >= std::ssize(crew->seats) || !has_worker(dealt)) continue;
+        Worker& worker = workers_[dealt++];
+        if (worker.seat != &crew->seats[member]) {
+          worker.seat = &crew->seats[member];
+          worker.seated.notify_one();
+        }
+        crew->members = member + 1;
+      }
+    }
+    for (; dealt < std::ssize(workers_); ++dealt) workers_[dealt].seat = nullptr;
   }
 
-  void work(int member) {
-    uint64_t finished = 0;
-    for (int spins = 0;; relax(spins)) {
-      if (member >= members_) {
-        std::unique_lock lock(mutex_);
-        wake_.wait(lock, [&] { return member < members_; });
+  // Where the system allows no more threads, teams are smaller.
+  bool has_worker(int64_t index) {
+    if (index < std::ssize(workers_)) return true;
+    try {
+      std::thread([this, &worker = workers_.emplace_back()] { work(worker); }).detach();
+    } catch (const std::system_error&) {
+      workers_.pop_back();
+    }
+    return index < std::ssize(workers_);
+  }
+
+  void work(Worker& worker) {
+    using Clock = std::chrono::steady_clock;
+    std::pair<const Crew*, uint64_t> finished;
+    Clock::time_point deadline;  // zero while there is a team
+    for (unsigned spins = 0;; relax(spins)) {
+      Crew::Seat* const seat = worker.seat;
+      if (seat != nullptr) {
+        Crew& crew = *seat->crew;
+        if (const uint64_t job = crew.open_job; job != 0 && finished != decltype(finished)(&crew, job)) {
+          crew.join(*seat, job);
+          finished = {&crew, job};
+          deadline = {};
+        }
+        if (spins % 64 != 0 || crew.is_in_use) continue;
+        if (deadline == Clock::time_point()) deadline = Clock::now() + linger;
+        if (Clock::now() < deadline) continue;
       }
-      const uint64_t job = open_job_;
-      if (job == 0 || job == finished) continue;
-      ++inside_;
-      if (open_job_ == job && member < members_) take_tasks(member);
-      --inside_;
-      finished = job;
+      deadline = {};
+      std::unique_lock lock(mutex_);
+      if (worker.seat != nullptr && !worker.seat.load()->crew->is_in_use) worker.seat = nullptr;
+      worker.seated.wait(lock, [&] { return worker.seat != nullptr; });
     }
   }
 
-  std::atomic<bool> claimed_ = false;
+  const int cores_ = available_cores();
   std::mutex mutex_;
-  std::condition_variable wake_;
-  int started_ = 1;
-  uint64_t jobs_ = 0;
-  int64_t tasks_ = 0;
-  const void* body_ = nullptr;
-  Invoke invoke_ = nullptr;
-  alignas(64) std::atomic<int> members_ = 0;
-  std::atomic<uint64_t> open_job_ = 0;
-  alignas(64) std::atomic<int64_t> next_task_ = 0;
-  std::atomic<int> inside_ = 0;
+  std::deque<Crew> crews_;
+  std::vector<Crew*> active_;
+  std::deque<Worker> workers_;
 };
 
-Team::Team(int threads) {
-  if (threads > 1 && Pool::shared().claim()) {
-    pool_ = &Pool::shared();
-    size_ = threads;
-  }
-}
-
 Team::~Team() {
-  if (pool_ != nullptr) pool_->release();
+  if (crew_ != nullptr) Pool::shared().leave(*crew_);
 }
 
 void Team::distribute(int64_t tasks, const void* body, Invoke invoke) {
-  if (!awake_) pool_->wake(size_);
-  awake_ = true;
-  pool_->run(tasks, body, invoke);
+  if (crew_ == nullptr) crew_ = &Pool::shared().enter(size_);
+  crew_->run(tasks, body, invoke);
 }
 
 }  // namespace castiron

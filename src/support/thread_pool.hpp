@@ -8,18 +8,17 @@ namespace castiron {
 // The cores that this process may use, from its affinity and its cgroup's quota.
 int available_cores();
 
-// A claim on the process's fork-join pool, for one run. Workers spin only while a team exists, and sleep
-// otherwise. If another thread holds the pool, the team is the calling thread alone.
+// A share of the process's fork-join pool, for one run. Teams that exist at once divide the workers between
+// them. A worker spins while its team exists and for a moment after, and sleeps otherwise.
 class Team {
  public:
-  explicit Team(int threads);
+  explicit Team(int threads) : size_(threads) {}
   ~Team();
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
-  int size() const { return size_; }
-
-  // Calls body(task, member) for each task in [0, tasks), where member < size(). The body must not throw.
+  // Calls body(task, member) for each task in [0, tasks), where member < threads. The body must not throw.
+  // Each member starts on a run of consecutive tasks of its own, and then helps the others.
   template <class Body>
   void for_each(int64_t tasks, const Body& body) {
     if (tasks == 1 || size_ == 1) {
@@ -32,13 +31,13 @@ class Team {
   }
 
  private:
+  class Crew;
   class Pool;
   using Invoke = void (*)(const void* body, int64_t task, int member);
   void distribute(int64_t tasks, const void* body, Invoke invoke);
 
-  Pool* pool_ = nullptr;
-  int size_ = 1;
-  bool awake_ = false;
+  Crew* crew_ = nullptr;  // from the first work that is worth sharing
+  int size_;
 };
 
 }  // namespace castiron

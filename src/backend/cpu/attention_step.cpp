@@ -1,14 +1,22 @@
-// Attention for one head at a time, in bands of queries whose scores stay in cache.
+// Attention for one head at a time. A band of queries meets the keys a chunk at a time and keeps a running
+// softmax, so no more than that tile of the scores ever exists.
 #include <algorithm>
+#include <array>
+#include <numeric>
 
+#include "backend/cpu/panels.hpp"
+#include "backend/cpu/product_kernels.hpp"
+#include "backend/cpu/row_kernels.hpp"
 #include "backend/cpu/step.hpp"
-#include "backend/cpu/vector_kernels.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron::cpu {
 namespace {
 
-constexpr int64_t band = 24;
+constexpr int64_t most_queries = 48;
+constexpr int64_t most_keys = 256;
+// Up to this many queries, as in decoding, read the keys and values in place.
+constexpr int64_t few_queries = 3;
 
 class PlannedAttention : public PlannedStep {
  public:
@@ -20,68 +28,171 @@ class PlannedAttention : public PlannedStep {
         v_(kernel.operands[2], binding),
         result_(kernel.result, binding),
         keys_(k_.shape[2]),
-        padded_keys_(round_up(keys_, vectors_.panel_width)) {
+        packs_(q_.shape[2] > few_queries),
+        chunk_(round_up(ceil_quotient(keys_, ceil_quotient(keys_, most_keys)), width_)),
+        bands_(ceil_quotient(q_.shape[2], most_queries)) {
     if (kernel.operands.size() > 3) bias_.emplace(kernel.operands[3], binding);
-    // Each part of a head packs its keys and values again, so heads are split only to occupy the threads.
-    parts_ = std::min(ceil_quotient(threads, q_.shape[0] * q_.shape[1]), ceil_quotient(q_.shape[2], band));
-    const int64_t floats =
-        padded_keys_ * (q_.shape[3] + band + 1) + keys_ * round_up(v_.shape[3], vectors_.panel_width);
-    member_bytes = floats * static_cast<int64_t>(sizeof(float));
+    // Each part of a head packs its keys and values again, so heads are split only to even out the threads.
+    const int64_t heads = q_.shape[0] * q_.shape[1];
+    parts_ = heads >= 4L * threads ? 1 : std::min<int64_t>(threads / std::gcd(heads, threads), bands_);
+    is_worth_threads_ = heads * (q_.shape[2] + 4) * keys_ * (q_.shape[3] + v_.shape[3]) > 1 << 17;
+    const int64_t panels = round_up(keys_, width_) * q_.shape[3] + keys_ * round_up(v_.shape[3], width_);
+    member_bytes =
+        (chunk_ + most_queries * (chunk_ + round_up(v_.shape[3], 16)) + (packs_ ? panels : 0)) * float_bytes;
   }
 
   void run(const Frame& frame) const override {
-    frame.team.for_each(q_.shape[0] * q_.shape[1] * parts_, [&](int64_t task, int member) {
-      const int64_t part = task % parts_;
-      run_head(task / parts_, q_.shape[2] * part / parts_, q_.shape[2] * (part + 1) / parts_, frame,
-               reinterpret_cast<float*>(frame.scratch_of(member)));
+    const int64_t parts = q_.shape[0] * q_.shape[1] * parts_;
+    const int64_t each = is_worth_threads_ ? 1 : parts;
+    frame.team.for_each(parts / each, [&](int64_t task, int member) {
+      for (int64_t part = task * each; part < (task + 1) * each; ++part)
+        run_part(part / parts_, part % parts_, frame, reinterpret_cast<float*>(frame.scratch_of(member)));
     });
   }
 
  private:
-  float* row_of(const BoundView& view, int64_t head, int64_t row, const Frame& frame) const {
-    const int64_t heads = q_.shape[1];
-    return view.in(frame) + head / heads * view.strides[0] +
-           head % heads / (heads / view.shape[1]) * view.strides[1] + row * view.strides[2];
-  }
+  // One head's operands, and a member's scratch.
+  struct Head {
+    const float* q;
+    const float* k;
+    const float* v;
+    const float* bias;
+    float* result;
+    float* bias_row;
+    float* scores;
+    float* mixed;  // the values, weighted so far
+    float* key_panels;
+    float* value_panels;
+  };
 
-  void fill_bias(int64_t head, int64_t query, const Frame& frame, float* bias) const {
-    const int64_t visible =
-        attending_.causal ? std::clamp<int64_t>(query + causal_offset_ + 1, 0, keys_) : keys_;
-    if (!bias_) {
-      std::fill_n(bias, visible, 0.0F);
-    } else if (const float* from = row_of(*bias_, head, query, frame); bias_->strides[3] == 1) {
-      std::copy_n(from, visible, bias);
-    } else {
-      for (int64_t key = 0; key < visible; ++key) bias[key] = from[key * bias_->strides[3]];
+  struct Band {
+    int64_t first;
+    int64_t rows;
+    std::array<RunningSoftmax, most_queries> softmax{};
+  };
+
+  void run_part(int64_t index, int64_t part, const Frame& frame, float* scratch) const {
+    const auto start = [&](const BoundView& view) {
+      return view.in(frame) + index / q_.shape[1] * view.strides[0] + index % q_.shape[1] * view.strides[1];
+    };
+    Head head{start(q_), start(k_), start(v_), bias_ ? start(*bias_) : nullptr, start(result_), scratch};
+    head.scores = head.bias_row + chunk_;
+    head.mixed = head.scores + most_queries * chunk_;
+    head.key_panels = head.mixed + most_queries * round_up(v_.shape[3], 16);
+    if (packs_) {
+      head.value_panels = head.key_panels + q_.shape[3] * round_up(keys_, width_);
+      pack_panels({head.k, q_.shape[3], keys_, 1, k_.strides[2]}, width_, head.key_panels,
+                  q_.shape[3] * width_);
+      pack_panels({head.v, keys_, v_.shape[3], v_.strides[2], 1}, width_, head.value_panels, keys_ * width_);
     }
-    std::fill(bias + visible, bias + padded_keys_, static_cast<float>(attending_.future_bias));
+    // Parts take turns, since under a causal mask later bands have more to do.
+    for (int64_t band = part; band < bands_; band += parts_) {
+      const int64_t first = q_.shape[2] * band / bands_;
+      run_band(head, {first, q_.shape[2] * (band + 1) / bands_ - first});
+    }
   }
 
-  void run_head(int64_t head, int64_t first, int64_t end, const Frame& frame, float* scratch) const {
-    const int64_t size = q_.shape[3];
-    float* const bias = scratch;
-    float* const scores = bias + padded_keys_;
-    float* const key_panels = scores + band * padded_keys_;
-    float* const value_panels = key_panels + size * padded_keys_;
-    pack_panels(row_of(k_, head, 0, frame), size, keys_, 1, k_.strides[2], key_panels);
-    pack_panels(row_of(v_, head, 0, frame), keys_, v_.shape[3], v_.strides[2], 1, value_panels);
-    for (int64_t query = first; query < end; query += band) {
-      const int64_t rows = std::min(band, end - query);
-      vectors_.multiply({rows, padded_keys_, size, row_of(q_, head, query, frame), q_.strides[2], key_panels,
-                         size * vectors_.panel_width, scores, padded_keys_});
-      for (int64_t row = 0; row < rows; ++row) {
-        fill_bias(head, query + row, frame, bias);
-        const bool is_number =
-            vectors_.softmax(scores + row * padded_keys_, bias, keys_, static_cast<float>(attending_.scale));
-        if (!is_number && attending_.zero_masked_rows) std::fill_n(scores + row * padded_keys_, keys_, 0.0F);
+  void run_band(const Head& head, Band band) const {
+    // Beside any usual score, a key under such a bias weighs exactly nothing.
+    const bool hides_future = attending_.causal && attending_.future_bias < -1e30;
+    const int64_t needed =
+        hides_future
+            ? std::min(keys_, round_up(std::max<int64_t>(band.first + band.rows + causal_offset_, 1), width_))
+            : keys_;
+    take_keys(head, band, 0, needed);
+    const auto is_usual = [](const RunningSoftmax& softmax) { return softmax.largest > -1e20F; };
+    if (!std::all_of(band.softmax.begin(), band.softmax.begin() + band.rows, is_usual))
+      take_keys(head, band, needed, keys_);
+    const int64_t size = v_.shape[3];
+    for (int64_t row = 0; row < band.rows; ++row) {
+      float* const to = head.result + (band.first + row) * result_.strides[2];
+      const float total = band.softmax[row].total;
+      if (total > 0) {
+        rows_.scale(head.mixed + row * size, size, 1 / total, to);
+      } else {
+        std::fill_n(to, size, attending_.zero_masked_rows ? 0 : NAN);
       }
-      vectors_.multiply({rows, v_.shape[3], keys_, scores, padded_keys_, value_panels,
-                         keys_ * vectors_.panel_width, row_of(result_, head, query, frame),
-                         result_.strides[2]});
     }
   }
 
-  const VectorKernels& vectors_ = vector_kernels();
+  void take_keys(const Head& head, Band& band, int64_t first, int64_t end) const {
+    const int64_t size = v_.shape[3];
+    const bool rows_share_bias = !attending_.causal && (!bias_ || bias_->strides[2] == 0);
+    for (int64_t key = first; key < end; key += chunk_) {
+      const int64_t count = std::min(chunk_, end - key);
+      const int64_t padded = round_up(count, products_.lanes);
+      score(head, band, key, count, padded);
+      for (int64_t row = 0; row < band.rows; ++row) {
+        if (row == 0 || !rows_share_bias) fill_bias(head, band.first + row, key, count, padded);
+        const float correction = rows_.exponentiate(head.scores + row * chunk_, head.bias_row, padded,
+                                                    static_cast<float>(attending_.scale), band.softmax[row]);
+        if (key > 0 && correction != 1)
+          rows_.scale(head.mixed + row * size, size, correction, head.mixed + row * size);
+      }
+      mix(head, band, key, count);
+    }
+  }
+
+  void score(const Head& head, const Band& band, int64_t key, int64_t count, int64_t padded) const {
+    const int64_t size = q_.shape[3];
+    const float* q = head.q + band.first * q_.strides[2];
+    if (packs_) {
+      return products_.multiply({band.rows,
+                                 padded,
+                                 size,
+                                 q,
+                                 q_.strides[2],
+                                 head.key_panels + key * size,
+                                 size * width_,
+                                 {head.scores, chunk_}});
+    }
+    for (int64_t row = 0; row < band.rows; ++row) {
+      float* const scores = head.scores + row * chunk_;
+      rows_.dot_rows(q + row * q_.strides[2], head.k + key * k_.strides[2], k_.strides[2], count, size,
+                     scores);
+      std::fill(scores + count, scores + padded, 0.0F);
+    }
+  }
+
+  void mix(const Head& head, const Band& band, int64_t key, int64_t count) const {
+    const int64_t size = v_.shape[3];
+    if (packs_) {
+      return products_.multiply({band.rows,
+                                 size,
+                                 count,
+                                 head.scores,
+                                 chunk_,
+                                 head.value_panels + key * width_,
+                                 keys_ * width_,
+                                 {head.mixed, size},
+                                 key > 0});
+    }
+    if (key == 0) std::fill_n(head.mixed, band.rows * size, 0.0F);
+    for (int64_t row = 0; row < band.rows; ++row) {
+      rows_.add_rows(head.scores + row * chunk_, head.v + key * v_.strides[2], v_.strides[2], count, size,
+                     head.mixed + row * size);
+    }
+  }
+
+  void fill_bias(const Head& head, int64_t query, int64_t key, int64_t count, int64_t padded) const {
+    float* const to = head.bias_row;
+    const int64_t visible =
+        attending_.causal ? std::clamp<int64_t>(query + causal_offset_ + 1 - key, 0, count) : count;
+    if (!bias_) {
+      std::fill_n(to, visible, 0.0F);
+    } else if (const float* from = head.bias + query * bias_->strides[2] + key * bias_->strides[3];
+               bias_->strides[3] == 1) {
+      std::copy_n(from, visible, to);
+    } else {
+      for (int64_t i = 0; i < visible; ++i) to[i] = from[i * bias_->strides[3]];
+    }
+    std::fill(to + visible, to + count, static_cast<float>(attending_.future_bias));
+    std::fill(to + count, to + padded, -INFINITY);
+  }
+
+  const ProductKernels& products_ = product_kernels();
+  const RowKernels& rows_ = row_kernels();
+  const int64_t width_ = products_.panel_width;
   const Attending& attending_;
   int64_t causal_offset_;
   BoundView q_;
@@ -90,8 +201,11 @@ class PlannedAttention : public PlannedStep {
   BoundView result_;
   std::optional<BoundView> bias_;
   int64_t keys_;
-  int64_t padded_keys_;
+  bool packs_;
+  int64_t chunk_;  // of keys
+  int64_t bands_;
   int64_t parts_;
+  bool is_worth_threads_;
 };
 
 class AttentionStep : public Step {

@@ -4,8 +4,8 @@
 #include <chrono>
 
 #include "backend/cpu/ceilings.hpp"
+#include "backend/cpu/product_kernels.hpp"
 #include "backend/cpu/step.hpp"
-#include "backend/cpu/vector_kernels.hpp"
 #include "backend/geometry.hpp"
 #include "backend/memory_demand.hpp"
 #include "schedule/memory_plan.hpp"
@@ -17,12 +17,13 @@ namespace castiron {
 namespace cpu {
 namespace {
 
-std::unique_ptr<Step> make_step(const Kernel& kernel, const Program& program, Weights& weights) {
+std::unique_ptr<Step> make_step(const Kernel& kernel, const Program& program, Weights& weights, int threads) {
   if (!kernel.anchor) return make_loop_step(kernel);
   if (is_ordered(*kernel.anchor)) return make_ordered_step(kernel);
   if (kernel.anchor == Op::Attention) return make_attention_step(kernel);
   const bool slides = kernel.anchor == Op::Pool || is_depthwise(kernel);
-  return slides ? make_sliding_step(kernel, program, weights) : make_product_step(kernel, program, weights);
+  return slides ? make_sliding_step(kernel, program, weights)
+                : make_product_step(kernel, program, weights, threads);
 }
 
 class CpuExecutable : public Executable {
@@ -31,7 +32,7 @@ class CpuExecutable : public Executable {
       : program(std::move(scheduled)), constants(program.buffers.size()), threads(threads) {
     for (const Kernel& kernel : program.kernels) {
       check_cancelled();
-      steps.push_back(make_step(kernel, program, weights));
+      steps.push_back(make_step(kernel, program, weights, threads));
       const std::vector<int> reads = kernel.buffers_read();
       for (int i = 0; i < std::ssize(reads); ++i) {
         const Buffer& buffer = program.buffers[reads[i]];
@@ -193,6 +194,6 @@ std::unique_ptr<Evaluator> make_cpu_evaluator(int threads) {
   return std::make_unique<cpu::CpuEvaluator>(threads);
 }
 
-std::string cpu_instruction_set() { return cpu::vector_kernels().instruction_set; }
+std::string cpu_instruction_set() { return cpu::product_kernels().instruction_set; }
 
 }  // namespace castiron

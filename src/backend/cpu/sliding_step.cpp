@@ -1,9 +1,9 @@
 // Pools and depthwise convolutions, an output row at a time, with vectors along the channels.
 #include <algorithm>
 
+#include "backend/cpu/epilogue.hpp"
+#include "backend/cpu/sliding_kernels.hpp"
 #include "backend/cpu/step.hpp"
-#include "backend/cpu/tile_runner.hpp"
-#include "backend/cpu/vector_kernels.hpp"
 #include "backend/geometry.hpp"
 #include "support/arithmetic.hpp"
 
@@ -28,7 +28,7 @@ TapRange taps_inside(const Geometry& geometry, int axis, int64_t position) {
 
 class PlannedSliding : public PlannedStep {
  public:
-  PlannedSliding(const Kernel& kernel, const TileProgram& epilogue, const float* weights,
+  PlannedSliding(const Kernel& kernel, const EpilogueProgram& epilogue, const float* weights,
                  const Binding& binding, int threads)
       : kernel_(kernel), epilogue_(epilogue, binding), geometry_(kernel, binding), weights_(weights) {
     for (int64_t x = 0; x < geometry_.output[1]; ++x) {
@@ -36,16 +36,18 @@ class PlannedSliding : public PlannedStep {
       if (runs_.empty() || runs_.back().taps != taps) runs_.push_back({x, 0, taps});
       ++runs_.back().pixels;
     }
+    if (weights != nullptr && geometry_.dilations[1] == 1 && !epilogue.linear.residual)
+      depthwise_ = kernels_.find_depthwise(geometry_.size[1], geometry_.strides[1], geometry_.channels);
     rows_ = geometry_.batch * geometry_.output[0];
     const int64_t row_size = geometry_.output[1] * geometry_.channels;
     tasks_ = std::clamp<int64_t>(rows_ * row_size / 4096, 1, std::min<int64_t>(rows_, 4L * threads));
-    member_bytes = epilogue_.scratch_bytes() + row_size * static_cast<int64_t>(sizeof(float));
+    member_bytes = epilogue_.scratch_bytes() + row_size * float_bytes;
   }
 
   void run(const Frame& frame) const override {
     frame.team.for_each(tasks_, [&](int64_t task, int member) {
       for (int64_t row = rows_ * task / tasks_; row < rows_ * (task + 1) / tasks_; ++row)
-        run_row(row, frame, frame.scratch_of(member));
+        run_row(row, frame, member);
     });
   }
 
@@ -57,31 +59,40 @@ class PlannedSliding : public PlannedStep {
     TapRange taps;
   };
 
-  void run_row(int64_t row, const Frame& frame, std::byte* scratch) const {
+  void run_row(int64_t row, const Frame& frame, int member) const {
     const Geometry& g = geometry_;
-    const Tile sums{scratch + epilogue_.scratch_bytes(), g.channels, 1};
+    auto* const sums = reinterpret_cast<float*>(frame.scratch_of(member) + epilogue_.scratch_bytes());
+    const Region region{row * g.output[1], g.output[1], 0, g.channels};
     const TapRange vertical = taps_inside(g, 0, row % g.output[0]);
     const int64_t top = row / g.output[0] * g.input[0] + g.source(0, row % g.output[0], vertical.first);
-    for (const Run& run : runs_) {
-      const Taps taps{frame.floats(kernel_.operands[0].buffer) +
-                          (top * g.input[1] + g.source(1, run.first, run.taps.first)) * g.channels,
-                      weights_ != nullptr
-                          ? weights_ + (vertical.first * g.size[1] + run.taps.first) * g.channels
-                          : nullptr,
-                      vertical.count,
-                      run.taps.count,
-                      g.dilations[0] * g.input[1] * g.channels,
-                      g.dilations[1] * g.channels,
-                      g.size[1] * g.channels,
-                      g.channels};
-      vector_kernels().slide(std::get<Window>(kernel_.attributes).function, taps, run.pixels,
-                             g.strides[1] * g.channels, sums.row<float>(run.first));
+    const Taps whole{frame.floats(kernel_.operands[0].buffer) + top * g.input[1] * g.channels,
+                     weights_ != nullptr ? weights_ + vertical.first * g.size[1] * g.channels : nullptr,
+                     vertical.count,
+                     g.input[1],
+                     g.dilations[0] * g.input[1] * g.channels,
+                     g.dilations[1] * g.channels,
+                     g.size[1] * g.channels,
+                     g.channels};
+    if (depthwise_ != nullptr) {
+      const Output output = epilogue_.output(region, frame, sums, g.channels);
+      depthwise_(whole, g.padding[1], g.output[1], output);
+      return epilogue_.complete(region, output, frame, member);
     }
-    epilogue_.run({row * g.output[1], g.output[1], 0, g.channels}, frame, scratch, sums);
+    for (const Run& run : runs_) {
+      Taps taps = whole;
+      taps.x += g.source(1, run.first, run.taps.first) * g.channels;
+      if (weights_ != nullptr) taps.weights += run.taps.first * g.channels;
+      taps.columns = run.taps.count;
+      kernels_.slide(std::get<Window>(kernel_.attributes).function, taps, run.pixels,
+                     g.strides[1] * g.channels, sums + run.first * g.channels);
+    }
+    epilogue_.apply(region, sums, g.channels, frame, member);
   }
 
+  const SlidingKernels& kernels_ = sliding_kernels();
   const Kernel& kernel_;
-  TileRunner epilogue_;
+  PlannedEpilogue epilogue_;
+  DepthwiseRow depthwise_ = nullptr;
   Geometry geometry_;
   const float* weights_;
   std::vector<Run> runs_;
@@ -92,7 +103,7 @@ class PlannedSliding : public PlannedStep {
 class SlidingStep : public Step {
  public:
   SlidingStep(const Kernel& kernel, const Program& program, Weights& weights)
-      : kernel_(kernel), epilogue_(make_tile_program(kernel.loop, true)) {
+      : kernel_(kernel), epilogue_(kernel) {
     if (kernel.anchor == Op::Pool) return;
     const View& filters = kernel.operands[1];
     const Axes channels_last = {1, 2, 0};
@@ -112,7 +123,7 @@ class SlidingStep : public Step {
 
  private:
   const Kernel& kernel_;
-  TileProgram epilogue_;
+  EpilogueProgram epilogue_;
   std::shared_ptr<std::byte> weights_;
 };
 

@@ -15,6 +15,8 @@
 
 namespace castiron::cpu {
 
+constexpr int64_t float_bytes = sizeof(float);
+
 // The first index that was out of range.
 struct IndexFault {
   std::atomic<bool> happened = false;
@@ -64,7 +66,8 @@ inline std::shared_ptr<std::byte> owned_bytes(Tensor tensor) {
 // The kernel must outlive its step, and the step its plans.
 std::unique_ptr<Step> make_loop_step(const Kernel& kernel);
 // MatMul, or Conv other than depthwise.
-std::unique_ptr<Step> make_product_step(const Kernel& kernel, const Program& program, Weights& weights);
+std::unique_ptr<Step> make_product_step(const Kernel& kernel, const Program& program, Weights& weights,
+                                        int threads);
 // Pool, or depthwise Conv.
 std::unique_ptr<Step> make_sliding_step(const Kernel& kernel, const Program& program, Weights& weights);
 std::unique_ptr<Step> make_attention_step(const Kernel& kernel);

@@ -34,6 +34,18 @@ void transfer(std::byte* buffer, const Address& address, const Tile& offsets, co
   const auto move = [&](std::byte* own, int64_t offset, int64_t count) {
     std::memcpy(Loads ? own : buffer + offset * Width, Loads ? buffer + offset * Width : own, count * Width);
   };
+  // Rows as short as an image's three channels would be all overhead, so those are taken down the columns.
+  if (columns < 8 && columns < rows && is_linear && offsets.row_stride == 0 && guard.row_stride == 0 &&
+      element<uint8_t>(guard, 0, 0) != 0) {
+    const int64_t own_step = tile.row_stride * Width;
+    const int64_t step = address.row_stride;
+    for (int64_t i = 0; i < columns; ++i) {
+      std::byte* own = tile.data + i * tile.column_stride * Width;
+      const int64_t first = address.base + element<int64_t>(offsets, 0, 0) + i * address.column_stride;
+      for (int64_t row = 0; row < rows; ++row) move(own + row * own_step, first + row * step, 1);
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows; ++row) {
     std::byte* own = tile.data + row * tile.row_stride * Width;
     const int64_t step = tile.column_stride * Width;
@@ -96,7 +108,7 @@ class TileRunner::Execution {
       const int64_t columns = columns_of(operation);
       Tile result{slots_ + operation.slot * runner_.slot_bytes_, operation.by_row ? columns : 0,
                   operation.by_column ? 1 : 0};
-      if (i == program_.result && operation.kind == Kind::Routine && operation.by_row == store.by_row &&
+      if (i == program_.result && writes_its_tile(operation) && operation.by_row == store.by_row &&
           operation.by_column == store.by_column && is_plain(store, target)) {
         result = view_of(store, target);
         stored = true;
@@ -136,6 +148,11 @@ class TileRunner::Execution {
     return access.operands.empty() && access.guard == none &&
            address.column_stride == (access.by_column ? 1 : 0) &&
            (reinterpret_cast<uintptr_t>(frame_.buffers[access.buffer]) & (byte_width(access.dtype) - 1)) == 0;
+  }
+
+  bool writes_its_tile(const TileOperation& operation) const {
+    return operation.kind == Kind::Routine ||
+           (operation.kind == Kind::Load && !is_plain(operation, address_of(operation)));
   }
 
   Tile view_of(const TileOperation& access, const Address& address) const {

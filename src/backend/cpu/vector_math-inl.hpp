@@ -10,6 +10,9 @@
 
 #include <cstring>
 
+// For a lambda that handles vectors. If it were called, they would have to leave their registers.
+#define CASTIRON_INLINED HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace castiron::cpu::HWY_NAMESPACE {
 
@@ -18,9 +21,24 @@ using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr int64_t lanes = hn::MaxLanes(Floats());
 
+// How many vectors a loop should pass through a long function together, to hide its latency.
+constexpr int chains = 4;
+
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+
+HWY_INLINE float sum_of_lanes(Vector value) { return hn::GetLane(hn::SumOfLanes(Floats(), value)); }
+
+// sum += a * b, in place and in the order written. Given the choice, GCC moves the sums of a full register
+// tile from one register to another, which costs up to a fifth of its speed.
+HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
 
 // For the last `count` elements of a row, fewer than a vector.
 HWY_INLINE Vector load_partial(const float* from, int64_t count, float fill = 0) {
@@ -43,6 +61,8 @@ HWY_INLINE Vector minimum(Vector a, Vector b) {
   return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
 }
 
+HWY_INLINE Vector relu(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x); }
+
 // Horner's rule, from the constant term up.
 template <class... Rest>
 HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
@@ -53,22 +73,43 @@ HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
   }
 }
 
-// e^x = 2^n e^r with |r| <= ln(2) / 2, to 2e-7 relative. Results under 2^-125 are 0: subnormals are slow.
-HWY_INLINE Vector exp(Vector x) {
-  const auto underflows = hn::Lt(x, splat(-86.6F));
-  x = hn::IfThenZeroElse(underflows, hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
-  const Vector n = hn::Round(x * splat(1.44269504F));
+// e^x = series * power, to 3e-7 relative, for x from -86.6 to 89.
+struct Exponential {
+  Vector series;
+  Vector power;
+};
+
+// e^x = 2^n e^r with |r| <= ln(2) / 2. The series is doubled and n lowered by one, since 2^128 is not a
+// float.
+HWY_INLINE Exponential split_exp(Vector x) {
+  const Vector rounder = splat(0x1.8p23F + 126);  // leaves n + 126 in the low bits
+  const Vector biased = hn::MulAdd(x, splat(1.44269504F), rounder);
+  const Vector n = biased - rounder;
   const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  // The series is doubled and n lowered by one, since 2^128 is not a float.
-  const Vector series =
-      polynomial(r, 2.0F, 2.0F, 1.0F, 1 / 3.0F, 1 / 12.0F, 1 / 60.0F, 1 / 359.0F, 1 / 2520.0F);
   const hn::RebindToUnsigned<Floats> bits;
-  const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(bits, n + splat(0x1p23F + 126))));
+  // A minimax fit that is exact at 0.
+  return {polynomial(r, 2.0F, 1.9999994F, 0.999982953F, 0.333352774F, 0.0837964639F, 0.0165805183F),
+          hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(bits, biased)))};
+}
+
+// Right up to 89 too. Results under 2^-125 are 0: subnormals are slow.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  const auto underflows = hn::Lt(x, splat(-86.6F));
+  const auto [series, power] = split_exp(hn::IfThenZeroElse(underflows, x));
   return hn::IfThenZeroElse(underflows, series * power);
 }
 
-// x * sigmoid(gate).
-HWY_INLINE Vector gated(Vector x, Vector gate) { return x / (splat(1) + exp(hn::Neg(gate))); }
+HWY_INLINE Vector exp(Vector x) {
+  return exp_of_negative(hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
+}
+
+// x * sigmoid(gate). A NaN in the gate alone may be lost.
+HWY_INLINE Vector gated(Vector x, Vector gate) {
+  const auto [series, power] = split_exp(hn::Min(hn::Max(hn::Neg(gate), splat(-80)), splat(89)));
+  return x / hn::MulAdd(series, power, splat(1));
+}
+
+HWY_INLINE Vector sigmoid(Vector x) { return gated(hn::IfThenElse(hn::IsNaN(x), x, splat(1)), x); }
 
 HWY_INLINE Vector tanh(Vector x) {
   const Vector near_zero = x * polynomial(x * x, 1.0F, -1 / 3.0F, 2 / 15.0F, -17 / 315.0F, 62 / 2835.0F);
@@ -80,7 +121,7 @@ HWY_INLINE Vector tanh(Vector x) {
 HWY_INLINE Vector erfc(Vector x) {
   const Vector t = splat(1) / hn::MulAdd(x, splat(0.3275911F), splat(1));
   return t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F) *
-         exp(hn::Neg(x * x));
+         exp_of_negative(hn::Neg(x * x));
 }
 
 HWY_INLINE Vector erf(Vector x) {

@@ -1,3 +1,5 @@
+#include "backend/cpu/interleave_instructions.hpp"
+//
 #include <algorithm>
 #include <cmath>
 
@@ -22,7 +24,7 @@ HWY_INLINE Vector apply(Vector a, Vector b) {
     case Function::Exp: return exp(a);
     case Function::Tanh: return tanh(a);
     case Function::Erf: return erf(a);
-    case Function::Sigmoid: return gated(splat(1), a);
+    case Function::Sigmoid: return sigmoid(a);
     case Function::Silu: return gated(a, a);
     case Function::Gelu: return gelu(a);
     case Function::GeluTanh: return gated(a, a * polynomial(a * a, 1.59576912F, 0.0713548163F));
@@ -45,10 +47,17 @@ void map_rows(const Tile& result, const Tile& left, const Tile& right, int64_t r
     const Vector first_a = splat(a[0]);
     const Vector first_b = splat(b[0]);
     int64_t i = 0;
-#pragma GCC unroll 2
-    for (; i + lanes <= columns; i += lanes) {
-      store(apply<F>(LeftVaries ? load(a + i) : first_a, RightVaries ? load(b + i) : first_b), to + i);
+    const auto result_at = [&](int64_t at) CASTIRON_INLINED {
+      return apply<F>(LeftVaries ? load(a + at) : first_a, RightVaries ? load(b + at) : first_b);
+    };
+    for (; i + chains * lanes <= columns; i += chains * lanes) {
+      Vector results[chains];
+#pragma GCC unroll 4
+      for (int v = 0; v < chains; ++v) results[v] = result_at(i + v * lanes);
+#pragma GCC unroll 4
+      for (int v = 0; v < chains; ++v) store(results[v], to + i + v * lanes);
     }
+    for (; i + lanes <= columns; i += lanes) store(result_at(i), to + i);
     if (const int64_t rest = columns - i; rest > 0) {
       store_partial(apply<F>(LeftVaries ? load_partial(a + i, rest) : first_a,
                              RightVaries ? load_partial(b + i, rest) : first_b),

@@ -1,0 +1,31 @@
+// MatMul, and Conv as the product of its windows with its filters: the step, and the ways to run it.
+#pragma once
+
+#include <memory>
+
+#include "backend/cpu/epilogue.hpp"
+#include "backend/cpu/step.hpp"
+
+namespace castiron::cpu {
+
+struct Product {
+  const Kernel& kernel;
+  EpilogueProgram epilogue;
+  // If b is a weight: [matrix][panel][depth][panel_width]. A convolution has a matrix for each group.
+  std::shared_ptr<std::byte> panels;
+};
+
+struct CostedStep {
+  std::unique_ptr<PlannedStep> step;
+  double cycles = 0;
+};
+
+// Serves every product.
+CostedStep plan_blocked_product(const Product& product, const Binding& binding, int threads);
+// For a MatMul of up to four rows whose b is not packed, which it reads in place. Null for any other.
+std::unique_ptr<PlannedStep> plan_row_product(const Product& product, const Binding& binding, int threads);
+// For a Conv. Gives `direct` back unless Winograd's method applies and is quicker.
+std::unique_ptr<PlannedStep> plan_winograd(const Product& product, const Binding& binding, int threads,
+                                           CostedStep direct);
+
+}  // namespace castiron::cpu

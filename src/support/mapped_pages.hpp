@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+
+namespace castiron {
+
+// Gives back the resident pages of these bytes if they lie in a MappedFile, and otherwise does nothing.
+// Whoever copies weights calls it as they go, so that the file and the copy are never both in memory.
+void release_mapped_pages(const void* first, int64_t size);
+
+}  // namespace castiron
