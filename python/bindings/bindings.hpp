@@ -19,6 +19,7 @@ SourceAttribute to_attribute(nanobind::handle value);
 void bind_builder(nanobind::module_& module);
 void bind_source(nanobind::module_& module);
 void bind_engine(nanobind::module_& module);
+void bind_numpy_caller(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);
 
 }  // namespace castiron::python

@@ -56,5 +56,6 @@ NB_MODULE(_core, module) {
   castiron::python::bind_source(module);
   castiron::python::bind_builder(module);
   castiron::python::bind_engine(module);
+  castiron::python::bind_numpy_caller(module);
   castiron::python::bind_devices(module);
 }

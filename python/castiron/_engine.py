@@ -111,6 +111,11 @@ class Engine:
         self._output_names = [port.name for port in self.outputs]
         self._optional_inputs = {port.name: None for port in self.inputs if port.is_optional}
         self._takes_only_tensors = not any(port.is_sequence or port.is_optional for port in self.inputs)
+        self._run_numpy = None
+        if self._device == HOST and not any(
+            p.is_sequence or p.is_optional for p in self.inputs + self.outputs
+        ):
+            self._run_numpy = _core.NumpyCaller(core, self._input_names, self._output_names, DTYPES).run
 
     @property
     def report(self) -> Report:
@@ -138,12 +143,13 @@ class Engine:
         """Runs the model as a function. Gives its one output, or a tuple."""
         if len(args) > len(self.inputs):
             raise InputError(f"the model takes the inputs {self._input_names}, but was given {len(args)}.")
-        feed = dict(zip(self._input_names, args, strict=False))
-        if twice := feed.keys() & kwargs.keys():
-            raise InputError(f"input {twice.pop()!r} was given both by position and by name.")
-        results = self.run(feed | kwargs)
-        ordered = tuple(results[name] for name in self._output_names)
-        return ordered[0] if len(ordered) == 1 else ordered
+        for position, value in enumerate(args):
+            if (name := self._input_names[position]) in kwargs:
+                raise InputError(f"input {name!r} was given both by position and by name.")
+            kwargs[name] = value
+        results = self.run(kwargs)
+        names = self._output_names
+        return results[names[0]] if len(names) == 1 else tuple(results[name] for name in names)
 
     def prepare(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Compiles, plans and reserves memory for these input shapes, ahead of the first call with them."""
@@ -227,6 +233,9 @@ class Engine:
         profile: list[tuple[_core.Kernel, _core.KernelTime]] | None,
         lead: Kind | None = None,
     ) -> dict[str, Any]:
+        is_plain = out is None and stream is None and profile is None
+        if is_plain and self._run_numpy and (answer := self._run_numpy(feed)) is not None:
+            return answer
         values = self._in_order(feed)
         if not isinstance(out := {} if out is None else out, Mapping):
             raise InputError(f"out must be a dict of buffers by output name, not {type(out).__name__}.")

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "ir/tensor.hpp"
+#include "support/mapped_pages.hpp"
 #include "support/memory.hpp"
 
 namespace castiron {
@@ -17,7 +18,12 @@ class WeightCache {
   // `form` tells apart the different things that `make` might make of the same bytes.
   template <class Make>
   std::shared_ptr<Stored> get(const Tensor& source, std::string_view form, const Make& make) {
-    std::weak_ptr<Stored>& entry = entries_[content_hash(source.bytes()).append(form)];
+    // A model's files stay mapped as long as its engine lives, so a weight in one is known without reading
+    // it.
+    std::string key = is_mapped(source.data()) ? std::to_string(reinterpret_cast<uintptr_t>(source.data())) +
+                                                     "+" + std::to_string(source.byte_size()) + " "
+                                               : content_hash(source.bytes());
+    std::weak_ptr<Stored>& entry = entries_[key.append(form)];
     std::shared_ptr<Stored> stored = entry.lock();
     if (!stored) entry = stored = make();
     return stored;

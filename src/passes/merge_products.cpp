@@ -19,9 +19,9 @@ struct Layer {
 };
 
 // A product of `x` that only views read. One that feeds arithmetic stays apart, to keep it as its epilogue.
-std::optional<Layer> as_mergeable(Value product, Value x, const Uses& uses) {
+std::optional<Layer> as_mergeable(Value product, Value x, const Uses& uses, int64_t most_elements) {
   if (!product.is(Op::MatMul) || product.input(0) != x || product.input(1).rank() != 2 ||
-      !is_weight(product.input(1))) {
+      !is_weight(product.input(1)) || product.input(1).count().constant() > most_elements) {
     return std::nullopt;
   }
   Layer layer{product.input(1), {}, product};
@@ -57,14 +57,16 @@ void merge(Rewriter& rewriter, Value x, const std::vector<Layer>& layers,
 
 }  // namespace
 
-GraphPtr merge_products(const Graph& graph) {
+GraphPtr merge_products(const Graph& graph, int64_t most_elements) {
   std::map<int, Value> replacements;
   return rewrite(graph, [&](Rewriter& rewriter, Value old) {
-    const auto own = old.is(Op::MatMul) ? as_mergeable(old, old.input(0), rewriter.uses()) : std::nullopt;
+    const auto own =
+        old.is(Op::MatMul) ? as_mergeable(old, old.input(0), rewriter.uses(), most_elements) : std::nullopt;
     if (own && !replacements.contains(own->result->id)) {
       std::vector<Layer> layers;
       for (const Value sibling : rewriter.uses().of(old.input(0))) {
-        if (const auto layer = as_mergeable(sibling, old.input(0), rewriter.uses())) layers.push_back(*layer);
+        if (const auto layer = as_mergeable(sibling, old.input(0), rewriter.uses(), most_elements))
+          layers.push_back(*layer);
       }
       if (layers.size() > 1) merge(rewriter, old.input(0), layers, replacements);
     }

@@ -31,7 +31,8 @@ GraphPtr fold_constants(const Graph& graph, Evaluator& evaluator);
 GraphPtr fold_scales(const Graph& graph);
 
 // Joins products that share their left operand, such as the Q, K and V projections.
-GraphPtr merge_products(const Graph& graph);
+// Weights of more than `most_elements` stay apart.
+GraphPtr merge_products(const Graph& graph, int64_t most_elements);
 
 // Runs float32 products, and the activations between them, in `half`, except at nodes whose origin matches
 // one of the globs.

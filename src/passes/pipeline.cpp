@@ -21,7 +21,7 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
   graph = fold_constants(*graph, evaluator);
   graph = fold_scales(*graph);
   graph = fold_constants(*graph, evaluator);
-  graph = merge_products(*graph);
+  graph = merge_products(*graph, options.most_merged);
 
   // Weights are rounded once, after all arithmetic on them, and only if they are seen to fit.
   if (options.half) {

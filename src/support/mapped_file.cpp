@@ -33,6 +33,13 @@ Mappings& mappings() {
   return *all;
 }
 
+// 0 if no file is mapped there.
+uintptr_t end_of_mapping(uintptr_t address) {
+  const std::lock_guard lock(mappings().mutex);
+  const auto mapping = mappings().starts.upper_bound(address);
+  return mapping != mappings().starts.end() && address >= mapping->second ? mapping->first : 0;
+}
+
 }  // namespace
 
 MappedFile::MappedFile(std::string path) : path_(std::move(path)) {
@@ -81,16 +88,15 @@ void MappedFile::release_pages() const {
   if (address_ != nullptr) madvise(address_, size_, MADV_DONTNEED);
 }
 
+bool is_mapped(const void* address) { return end_of_mapping(reinterpret_cast<uintptr_t>(address)) != 0; }
+
 void release_mapped_pages(const void* first, int64_t size) {
   static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   if (size < 1 << 16) return;  // not worth a system call
-  const auto start = reinterpret_cast<uintptr_t>(first);
-  std::unique_lock lock(mappings().mutex);
-  const auto mapping = mappings().starts.upper_bound(start);
-  if (mapping == mappings().starts.end() || start < mapping->second) return;
-  const uintptr_t end = std::min(start + size, mapping->first);
-  lock.unlock();
-  madvise(reinterpret_cast<void*>(start / page * page), end - start / page * page, MADV_DONTNEED);
+  const auto address = reinterpret_cast<uintptr_t>(first);
+  const uintptr_t start = address / page * page;
+  const uintptr_t end = std::min(address + size, end_of_mapping(address));
+  if (end != 0) madvise(reinterpret_cast<void*>(start), end - start, MADV_DONTNEED);
 }
 
 }  // namespace castiron

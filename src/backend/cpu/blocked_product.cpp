@@ -67,7 +67,10 @@ class BlockedProduct : public PlannedStep {
     // A shallow product is no slower than its epilogue, so the sums should not travel far.
     if (!epilogue_.is_direct()) work.most_elements = depth_ < 128 ? 6 << 10 : 32 << 10;
     work.extra_rows = 6;
-    work.extra_columns = 0.25 * static_cast<double>(kernels_.lanes);
+    // Every block reads its rows of a again, which costs little while they stay in L2.
+    const bool is_cached = std::min(work.rows, work.most_rows) * depth_ * float_bytes <= weight_block_bytes();
+    work.extra_columns = (is_cached ? 0.05 : 0.25) * static_cast<double>(kernels_.lanes) + (windows_ ? 1 : 0);
+    work.start_cycles_per_column = 0.5 * static_cast<double>(slice);
     work.cycles_per_element = static_cast<double>(depth_ + 16) / static_cast<double>(2 * kernels_.lanes);
     return work;
   }

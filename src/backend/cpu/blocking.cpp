@@ -17,9 +17,10 @@ double cycles_of(const Blocking& blocking, const Workload& work, int threads) {
                           (static_cast<double>(blocking.block_columns) + work.extra_columns) *
                           work.cycles_per_element +
                       task_cycles;
-  if (threads == 1 || blocking.tasks() == 1) return static_cast<double>(blocking.tasks()) * task;
+  const double start = static_cast<double>(blocking.block_columns) * work.start_cycles_per_column;
+  if (threads == 1 || blocking.tasks() == 1) return start + static_cast<double>(blocking.tasks()) * task;
   // Threads do not keep step, so some wait for a part of the last task.
-  return (static_cast<double>(ceil_quotient(blocking.tasks(), threads)) + 0.2) * task + fork_cycles;
+  return (static_cast<double>(ceil_quotient(blocking.tasks(), threads)) + 0.2) * task + start + fork_cycles;
 }
 
 }  // namespace

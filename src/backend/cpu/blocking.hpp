@@ -22,6 +22,8 @@ struct Workload {
   double extra_rows = 0;
   double extra_columns = 0;
   double cycles_per_element = 0;
+  // A thread waits this long for each column of its first block, which nothing fetched ahead.
+  double start_cycles_per_column = 0;
 };
 
 // Neighbouring tasks lie side by side, so a thread's share is a band of rows where there are enough of them.

@@ -12,6 +12,7 @@
 #include "support/arithmetic.hpp"
 #include "support/cancel.hpp"
 #include "support/lru_cache.hpp"
+#include "support/mapped_pages.hpp"
 
 namespace castiron {
 namespace cpu {
@@ -24,6 +25,18 @@ std::unique_ptr<Step> make_step(const Kernel& kernel, const Program& program, We
   const bool slides = kernel.anchor == Op::Pool || is_depthwise(kernel);
   return slides ? make_sliding_step(kernel, program, weights)
                 : make_product_step(kernel, program, weights, threads);
+}
+
+std::shared_ptr<std::byte> copy_of(const Tensor& constant, int threads) {
+  constexpr int64_t part = 2 << 20;
+  std::shared_ptr<std::byte> copy = allocate_bytes(constant.byte_size());
+  Team(threads).for_each(std::max<int64_t>(ceil_quotient(constant.byte_size(), part), 1),
+                         [&](int64_t task, int /*member*/) {
+                           const int64_t size = std::min(part, constant.byte_size() - task * part);
+                           std::copy_n(constant.data() + task * part, size, copy.get() + task * part);
+                           release_mapped_pages(constant.data() + task * part, size);
+                         });
+  return copy;
 }
 
 class CpuExecutable : public Executable {
@@ -40,7 +53,7 @@ class CpuExecutable : public Executable {
             i == steps.back()->packed_operand())
           continue;
         constants[reads[i]] =
-            weights.get(buffer.constant, "plain", [&] { return owned_bytes(buffer.constant.copy()); });
+            weights.get(buffer.constant, "plain", [&] { return copy_of(buffer.constant, threads); });
       }
     }
     for (Buffer& buffer : program.buffers) buffer.constant = {};

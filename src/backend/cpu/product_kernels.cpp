@@ -34,16 +34,34 @@ struct Sweep {
   int64_t upcoming_step;  // floats from one prefetch to the next
 };
 
+// Calls visit(row, address) down a tile. Hiding the address stops GCC from working out all of them ahead of
+// the tile's loop, and spilling them.
+template <int Rows, class T, class Visit>
+HWY_INLINE void down_rows(T* address, int64_t stride, const Visit& visit) {
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row, address += stride) {
+    asm volatile("" : "+r"(address));
+    visit(row, address);
+  }
+}
+
 // A tile with more vectors than a panel takes them from the following panels.
 template <int Rows, int Vectors>
 struct Sums {
   Vector sums[Rows][Vectors];
 
-  template <class Visit>
-  HWY_INLINE void for_each(const Visit& visit) {
+  // Calls visit(sum, its place in a matrix).
+  template <class T, class Visit>
+  HWY_INLINE void for_each(T* matrix, int64_t stride, const Visit& visit) {
+    down_rows<Rows>(matrix, stride, [&](int row, T* address) CASTIRON_INLINED {
+#pragma GCC unroll 8
+      for (int v = 0; v < Vectors; ++v) visit(sums[row][v], address + v * lanes);
+    });
+  }
+
+  HWY_INLINE void clear() {
 #pragma GCC unroll 24
-    for (int i = 0; i < Rows * Vectors; ++i)
-      visit(sums[i / Vectors][i % Vectors], i / Vectors, i % Vectors * lanes);
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = splat(0);
   }
 
   HWY_INLINE void step(const float* const (&a)[Rows], int64_t k, const float* b, int64_t panel_stride) {
@@ -63,73 +81,74 @@ struct Sums {
     }
   }
 
-  HWY_INLINE void add(const float* terms, int64_t stride) {
-    for_each([&](Vector& sum, int row, int64_t i)
-                 CASTIRON_INLINED { sum += load(terms + row * stride + i); });
-  }
-
-  HWY_INLINE void send(const Output& output, int64_t first_row, int64_t column, bool accumulates) {
-    const int64_t stride = output.stride;
-    float* const to = output.data + first_row * stride + column;
-    if (accumulates) add(to, stride);
-    if (output.bias != nullptr) add(output.bias + column, 0);
-    if (output.residual != nullptr)
-      add(output.residual + first_row * output.residual_stride + column, output.residual_stride);
-    if (output.relu) for_each([](Vector& sum, int, int64_t) CASTIRON_INLINED { sum = relu(sum); });
-    for_each([&](Vector& sum, int row, int64_t i) CASTIRON_INLINED { store(sum, to + row * stride + i); });
+  HWY_INLINE void send(const Output& output, bool accumulates) {
+    const auto add = [](Vector& sum, const float* term) CASTIRON_INLINED { sum += load(term); };
+    if (accumulates) for_each(output.data, output.stride, add);
+    if (output.bias != nullptr) for_each(output.bias, 0, add);
+    if (output.residual != nullptr) for_each(output.residual, output.residual_stride, add);
+    if (output.relu) {
+      for_each(output.data, output.stride,
+               [](Vector sum, float* to) CASTIRON_INLINED { store(relu(sum), to); });
+    } else {
+      for_each(output.data, output.stride, [](Vector sum, float* to) CASTIRON_INLINED { store(sum, to); });
+    }
   }
 };
 
 template <int Rows, int Vectors>
 HWY_INLINE void fetch_tile(const float* first, int64_t stride) {
-#pragma GCC unroll 6
-  for (int row = 0; row < Rows; ++row) {
+  down_rows<Rows>(first, stride, [](int /*row*/, const float* address) CASTIRON_INLINED {
 #pragma GCC unroll 8
-    for (int64_t i = 0; i < Vectors * lanes; i += line_floats) __builtin_prefetch(first + row * stride + i);
-  }
+    for (int64_t i = 0; i < Vectors * lanes; i += line_floats) __builtin_prefetch(address + i);
+  });
 }
 
 // A strip of a stays in L1 while the panels stream past it from L2, so a is read where it lies and the output
 // is written in order.
 template <int Rows, int Vectors>
 HWY_NOINLINE void sweep_tiles(const Block& block, const Sweep& sweep) {
-  const Output& output = sweep.output;
+  constexpr int64_t width = Vectors * lanes;
   const int64_t depth = block.depth;
-  const int64_t fetched = depth / unrolled * block.piece_count * lines_per_step * sweep.upcoming_step;
+  const int64_t panel_stride = block.panel_stride;
+  const int64_t tile_stride = ceil_quotient(Vectors, tile_vectors) * panel_stride;
+  const int64_t first_panel = sweep.column / panel_width * panel_stride;
+  const int64_t upcoming_step = sweep.upcoming_step;
+  const int64_t fetched = depth / unrolled * block.piece_count * lines_per_step * upcoming_step;
   for (int64_t strip = 0; strip < sweep.strips; ++strip) {
-    const int64_t row = strip * Rows;
-    for (int64_t tile = 0; tile < sweep.tiles; ++tile) {
-      const int64_t column = tile * Vectors * lanes;
-      const int64_t panel_start = (sweep.column + column) / panel_width * block.panel_stride;
-      const float* b = block.panels + panel_start;
-      const float* upcoming = sweep.upcoming + panel_start + strip * fetched;
-      fetch_tile<Rows, Vectors>(output.data + row * output.stride + column, output.stride);
-      if (output.residual != nullptr)
-        fetch_tile<Rows, Vectors>(output.residual + row * output.residual_stride + column,
-                                  output.residual_stride);
+    const int64_t row = sweep.row + strip * Rows;
+    const float* whole_rows[Rows];
+    if (block.pieces == nullptr)
+      down_rows<Rows>(block.a + row * block.a_stride, block.a_stride,
+                      [&](int i, const float* a) { whole_rows[i] = a; });
+    const float* const* const pieces = block.pieces != nullptr ? block.pieces + row : whole_rows;
+    Output output = sweep.output.from(strip * Rows, 0);
+    for (int64_t tile = 0, panel = first_panel; tile < sweep.tiles; ++tile, panel += tile_stride) {
+      const float* b = block.panels + panel;
+      const float* upcoming = sweep.upcoming + panel + strip * fetched;
+      fetch_tile<Rows, Vectors>(output.data, output.stride);
+      if (output.residual != nullptr) fetch_tile<Rows, Vectors>(output.residual, output.residual_stride);
       Sums<Rows, Vectors> sums;
-      sums.for_each([](Vector& sum, int, int64_t) CASTIRON_INLINED { sum = splat(0); });
-      for (int64_t piece = 0; piece < block.piece_count; ++piece) {
+      sums.clear();
+      const float* const* piece = pieces;
+      for (int64_t left = block.piece_count; left > 0; --left, piece += block.rows) {
         const float* a[Rows];
 #pragma GCC unroll 6
-        for (int i = 0; i < Rows; ++i) {
-          a[i] = block.pieces != nullptr ? block.pieces[piece * block.rows + sweep.row + row + i]
-                                         : block.a + (sweep.row + row + i) * block.a_stride;
-        }
+        for (int i = 0; i < Rows; ++i) a[i] = piece[i];
         int64_t k = 0;
         for (; k + unrolled <= depth; k += unrolled) {
 #pragma GCC unroll 4
           for (int i = 0; i < unrolled; ++i, b += panel_width) {
             if (i < lines_per_step) {
               __builtin_prefetch(upcoming, 0, 2);
-              upcoming += sweep.upcoming_step;
+              upcoming += upcoming_step;
             }
-            sums.step(a, k + i, b, block.panel_stride);
+            sums.step(a, k + i, b, panel_stride);
           }
         }
-        for (; k < depth; ++k, b += panel_width) sums.step(a, k, b, block.panel_stride);
+        for (; k < depth; ++k, b += panel_width) sums.step(a, k, b, panel_stride);
       }
-      sums.send(output, row, column, block.accumulates);
+      sums.send(output, block.accumulates);
+      output = output.from(0, width);
     }
   }
 }

@@ -18,7 +18,7 @@ std::shared_ptr<std::byte> pack_weights(const float* b, const Extents& shape, co
   const int64_t matrix_size = depth * round_up(shape[3], width);
   std::shared_ptr<std::byte> panels = allocate_bytes(shape[0] * matrix_size * float_bytes);
   // A task fills about a huge page, so that threads do not wait for each other's page faults.
-  const int64_t columns = round_up(ceil_quotient(1 << 19, depth), width);
+  const int64_t columns = round_up(ceil_quotient(shape[3], ceil_quotient(matrix_size, 1 << 19)), width);
   const int64_t parts = ceil_quotient(shape[3], columns);
   Team(threads).for_each(shape[0] * parts, [&](int64_t task, int /*member*/) {
     const int64_t matrix = task / parts;

@@ -1,7 +1,3 @@
-#include "backend/cpu/interleave_instructions.hpp"
-//
-#include <algorithm>
-
 #include "backend/cpu/row_kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -72,7 +68,7 @@ float exponentiate(float* scores, const float* bias, int64_t count, float scale,
   for (; i + chains * lanes <= count; i += chains * lanes) {
     Vector weights[chains];
 #pragma GCC unroll 4
-    for (int v = 0; v < chains; ++v) weights[v] = exp_of_negative(load(scores + i + v * lanes) - shift);
+    for (int v = 0; v < chains; ++v) weights[v] = bounded_exp(load(scores + i + v * lanes) - shift);
 #pragma GCC unroll 4
     for (int v = 0; v < chains; ++v) {
       store(weights[v], scores + i + v * lanes);
@@ -80,12 +76,12 @@ float exponentiate(float* scores, const float* bias, int64_t count, float scale,
     }
   }
   for (; i < count; i += lanes) {
-    const Vector weight = exp_of_negative(load(scores + i) - shift);
+    const Vector weight = bounded_exp(load(scores + i) - shift);
     store(weight, scores + i);
     total += weight;
   }
   const float correction =
-      running.largest == -INFINITY ? 0 : hn::GetLane(exp_of_negative(splat(running.largest) - shift));
+      running.largest == -INFINITY ? 0 : hn::GetLane(bounded_exp(splat(running.largest) - shift));
   running = {peak, running.total * correction + sum_of_lanes(total)};
   return correction;
 }

@@ -61,7 +61,13 @@ HWY_INLINE Vector minimum(Vector a, Vector b) {
   return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
 }
 
-HWY_INLINE Vector relu(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x); }
+HWY_INLINE Vector relu(Vector x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  return hn::Max(splat(0), x);  // the instruction gives its second operand if that is NaN
+#else
+  return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+#endif
+}
 
 // Horner's rule, from the constant term up.
 template <class... Rest>
@@ -73,43 +79,44 @@ HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
   }
 }
 
-// e^x = series * power, to 3e-7 relative, for x from -86.6 to 89.
-struct Exponential {
-  Vector series;
-  Vector power;
-};
-
-// e^x = 2^n e^r with |r| <= ln(2) / 2. The series is doubled and n lowered by one, since 2^128 is not a
-// float.
-HWY_INLINE Exponential split_exp(Vector x) {
-  const Vector rounder = splat(0x1.8p23F + 126);  // leaves n + 126 in the low bits
-  const Vector biased = hn::MulAdd(x, splat(1.44269504F), rounder);
-  const Vector n = biased - rounder;
-  const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  const hn::RebindToUnsigned<Floats> bits;
-  // A minimax fit that is exact at 0.
-  return {polynomial(r, 2.0F, 1.9999994F, 0.999982953F, 0.333352774F, 0.0837964639F, 0.0165805183F),
-          hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(bits, biased)))};
+// Adding this rounds a float to an integer n, and leaves n + bias in the low bits.
+HWY_INLINE Vector rounder(float bias) { return splat(0x1.8p23F + bias); }
+// 2^(n + bias - 127), from such a sum.
+HWY_INLINE Vector power_of_two(Vector rounded) {
+  return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
 }
 
-// Right up to 89 too. Results under 2^-125 are 0: subnormals are slow.
-HWY_INLINE Vector exp_of_negative(Vector x) {
+// For x up to 89: e^x = 2^n e^r with |r| <= ln(2) / 2, to 3e-7 relative. Results under 2^-125 are 0, since
+// subnormals are slow.
+HWY_INLINE Vector bounded_exp(Vector x) {
   const auto underflows = hn::Lt(x, splat(-86.6F));
-  const auto [series, power] = split_exp(hn::IfThenZeroElse(underflows, x));
-  return hn::IfThenZeroElse(underflows, series * power);
+  x = hn::IfThenZeroElse(underflows, x);
+  // The series, a minimax fit that is exact at 0, is doubled and n lowered by one, since 2^128 is not a
+  // float.
+  const Vector rounded = hn::MulAdd(x, splat(1.44269504F), rounder(126));
+  const Vector n = rounded - rounder(126);
+  const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  const Vector series =
+      polynomial(r, 2.0F, 1.9999994F, 0.999982953F, 0.333352774F, 0.0837964639F, 0.0165805183F);
+  return hn::IfThenZeroElse(underflows, series * power_of_two(rounded));
 }
 
-HWY_INLINE Vector exp(Vector x) {
-  return exp_of_negative(hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
+HWY_INLINE Vector exp(Vector x) { return bounded_exp(hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x)); }
+
+// With e^-x = 2^n 2^r, and 2^r = (even + odd) / (even - odd) to 5e-7, one division serves both that and the
+// sigmoid. It gives 0 from -86 down, and may lose a NaN.
+HWY_INLINE Vector sigmoid_of_number(Vector x) {
+  if (!HWY_NATIVE_FMA) return splat(1) / (splat(1) + exp(hn::Neg(x)));  // r would be rounded twice
+  x = hn::Min(hn::Max(x, splat(-88)), splat(80));
+  const Vector rounded = hn::MulAdd(x, splat(-1.44269504F), rounder(127));
+  const Vector r = hn::MulAdd(x, splat(-1.44269504F), rounder(127) - rounded);
+  const Vector even = hn::MulAdd(r, r, splat(25.0389862F));
+  const Vector below = hn::NegMulAdd(r, splat(8.67779732F), even);
+  return below / hn::MulAdd(hn::MulAdd(r, splat(8.67779732F), even), power_of_two(rounded), below);
 }
 
-// x * sigmoid(gate). A NaN in the gate alone may be lost.
-HWY_INLINE Vector gated(Vector x, Vector gate) {
-  const auto [series, power] = split_exp(hn::Min(hn::Max(hn::Neg(gate), splat(-80)), splat(89)));
-  return x / hn::MulAdd(series, power, splat(1));
-}
-
-HWY_INLINE Vector sigmoid(Vector x) { return gated(hn::IfThenElse(hn::IsNaN(x), x, splat(1)), x); }
+HWY_INLINE Vector sigmoid(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, sigmoid_of_number(x)); }
+HWY_INLINE Vector gated(Vector x, Vector gate) { return x * sigmoid_of_number(gate); }
 
 HWY_INLINE Vector tanh(Vector x) {
   const Vector near_zero = x * polynomial(x * x, 1.0F, -1 / 3.0F, 2 / 15.0F, -17 / 315.0F, 62 / 2835.0F);
@@ -121,7 +128,7 @@ HWY_INLINE Vector tanh(Vector x) {
 HWY_INLINE Vector erfc(Vector x) {
   const Vector t = splat(1) / hn::MulAdd(x, splat(0.3275911F), splat(1));
   return t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F) *
-         exp_of_negative(hn::Neg(x * x));
+         bounded_exp(hn::Neg(x * x));
 }
 
 HWY_INLINE Vector erf(Vector x) {
@@ -131,9 +138,10 @@ HWY_INLINE Vector erf(Vector x) {
                         hn::CopySign(splat(1) - erfc(hn::Abs(x)), x));
 }
 
+// The gate is a minimax fit to the logit of the normal distribution, which it gives to 2e-7 absolute.
 HWY_INLINE Vector gelu(Vector x) {
-  const Vector tail = splat(0.5F) * erfc(hn::Abs(x) * splat(0.707106781F));
-  return x * hn::IfThenElse(hn::Lt(x, splat(0)), tail, splat(1) - tail);
+  return gated(x, x * polynomial(x * x, 1.59576893F, 0.0726690516F, -6.77880234e-5F, -1.09665576e-4F,
+                                 7.77337664e-6F, -2.5306565e-7F, 3.21195359e-9F));
 }
 
 }  // namespace castiron::cpu::HWY_NAMESPACE

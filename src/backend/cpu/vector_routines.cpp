@@ -1,5 +1,3 @@
-#include "backend/cpu/interleave_instructions.hpp"
-//
 #include <algorithm>
 #include <cmath>
 

@@ -50,7 +50,7 @@ class WinogradProduct : public PlannedStep {
         zeros_(conv.channels),
         tile_rows_(ceil_quotient(conv.output[0], 4)),
         tile_columns_(ceil_quotient(conv.output[1], 4)),
-        slice_(ceil_quotient(conv.channels, ceil_quotient(conv.channels, 256))),
+        slice_(ceil_quotient(conv.channels, ceil_quotient(conv.channels, 128))),
         input_stride_(conv.channels % 256 == 0 ? conv.channels + 16 : conv.channels),
         input_plane_(spaced(blocking.most_rows() * input_stride_)),
         filter_plane_(spaced(slice_ * width_)),
@@ -128,15 +128,18 @@ class WinogradProduct : public PlannedStep {
     const int64_t tap_stride = conv_.channels * width_;
     const float* panel =
         reinterpret_cast<const float*>(product_.panels.get()) + part.column * 9 * conv_.channels;
-    const float* upcoming = part.column + width_ < conv_.filters ? panel + 9 * tap_stride : panel;
+    const float* next_panel = part.column + width_ < conv_.filters ? panel + 9 * tap_stride : panel;
     for (int64_t channel = 0; channel < conv_.channels; channel += slice_) {
       const int64_t depth = std::min(slice_, conv_.channels - channel);
+      const float* next =
+          channel + slice_ < conv_.channels ? panel + (channel + slice_) * width_ : next_panel;
       for (int64_t plane = 0; plane < planes; ++plane) {
         if (plane % 6 == 0) {
           transforms_.transform_filters(static_cast<int>(plane / 6), panel + channel * width_, tap_stride,
                                         depth * width_, filters, filter_plane_);
         }
-        const int64_t fetched = 9 * depth * width_ / planes;
+        // Each product fetches a quarter of a tap of the next slice.
+        const int64_t fetched = slice_ * width_ / 4;
         products_.multiply({.rows = part.rows,
                             .columns = part.columns,
                             .depth = depth,
@@ -145,9 +148,8 @@ class WinogradProduct : public PlannedStep {
                             .panels = filters + plane % 6 * filter_plane_,
                             .output = {sums + plane * sum_plane_, width_},
                             .accumulates = channel > 0,
-                            .upcoming = upcoming,
+                            .upcoming = next + plane / 4 * tap_stride + plane % 4 * fetched,
                             .upcoming_count = fetched});
-        upcoming += fetched;
       }
     }
   }

@@ -1,0 +1,267 @@
+// The CPU's kernels on every instruction set that the host has, against plain loops in double precision.
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <random>
+#include <utility>
+
+#include "backend/cpu/cpu.hpp"
+#include "builder/movement.hpp"
+#include "builder/pointwise.hpp"
+#include "builder/product.hpp"
+#include "builder/window.hpp"
+
+namespace castiron {
+namespace {
+
+const float* floats(const Tensor& tensor) { return reinterpret_cast<const float*>(tensor.data()); }
+float* floats(Tensor& tensor) { return reinterpret_cast<float*>(tensor.mutable_data()); }
+
+// A graph under construction, with data for its inputs.
+class Trial {
+ public:
+  Tensor normal(const Extents& shape, double deviation = 1) {
+    Tensor tensor(DType::Float32, shape);
+    std::normal_distribution<float> distribution(0, static_cast<float>(deviation));
+    std::generate_n(floats(tensor), tensor.count(), [&] { return distribution(random_); });
+    return tensor;
+  }
+
+  Value input(const Tensor& data) {
+    inputs_.push_back(data);
+    return graph_.add_input(std::to_string(inputs_.size()),
+                            {DType::Float32, {data.shape().begin(), data.shape().end()}});
+  }
+  Value weight(const Tensor& data) { return constant(graph_, data); }
+
+  // `expected` takes a position in the result. One thread and three cut the work differently.
+  template <class Expected>
+  void check(Value result, double absolute, double relative, const Expected& expected) {
+    graph_.add_output("result", result);
+    const Tensor results[] = {make_cpu_evaluator(1)->evaluate(graph_, inputs_)[0],
+                              make_cpu_evaluator(3)->evaluate(graph_, inputs_)[0]};
+    Extents at(result.rank());
+    for (int64_t i = 0; i < results[0].count(); ++i, advance(at, results[0].shape())) {
+      const double wanted = expected(at);
+      for (const Tensor& tensor : results) {
+        const double found = floats(tensor)[i];
+        const bool matches =
+            std::isfinite(static_cast<float>(wanted))
+                ? std::abs(found - wanted) <= absolute + relative * std::abs(wanted)
+                : found == static_cast<float>(wanted) || (std::isnan(found) && std::isnan(wanted));
+        ASSERT_TRUE(matches) << "element " << i << " of " << to_string(result->type) << " is " << found
+                             << ", not " << wanted;
+      }
+    }
+  }
+
+ private:
+  std::mt19937 random_{1};
+  Graph graph_;
+  std::vector<Tensor> inputs_;
+};
+
+class CpuKernels : public testing::TestWithParam<int64_t> {
+  void SetUp() override {
+    hwy::SetSupportedTargetsForTest(GetParam());
+    ASSERT_EQ(cpu_instruction_set(), hwy::TargetName(GetParam()));
+  }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+INSTANTIATE_TEST_SUITE_P(Host, CpuKernels, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+                         [](const auto& set) { return hwy::TargetName(set.param); });
+
+double rectified(double x) { return x < 0 ? 0 : x; }
+
+void check_product(int64_t rows, int64_t depth, int64_t columns, bool is_weight, bool is_transposed) {
+  Trial trial;
+  const Tensor a = trial.normal({rows, depth});
+  const Tensor b =
+      trial.normal(is_transposed ? Extents{columns, depth} : Extents{depth, columns}, 1 / std::sqrt(depth));
+  const Tensor bias = trial.normal({columns});
+  const Tensor residual = trial.normal({rows, columns});
+  const Value right = is_weight ? trial.weight(b) : trial.input(b);
+  const Value product = matmul(trial.input(a), is_transposed ? transpose(right, {1, 0}) : right);
+  const Value linear = relu(product + trial.weight(bias) + trial.input(residual));
+  // With a tail, the sums pass through a tile program on their way.
+  const bool has_tail = (rows + columns) % 2 == 0;
+  trial.check(has_tail ? -linear : linear, 1e-5, 0, [&](const Extents& at) {
+    double sum = floats(bias)[at[1]] + double{floats(residual)[at[0] * columns + at[1]]};
+    for (int64_t k = 0; k < depth; ++k)
+      sum += double{floats(a)[at[0] * depth + k]} *
+             floats(b)[is_transposed ? at[1] * depth + k : k * columns + at[1]];
+    return has_tail ? -rectified(sum) : rectified(sum);
+  });
+}
+
+TEST_P(CpuKernels, MultiplyWithEveryShapeOfTile) {
+  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 17}) {
+    for (const int64_t columns : {1, 8, 21, 32, 48, 63, 219})
+      check_product(rows, 23, columns, true, rows % 2 == 0);
+  }
+}
+
+TEST_P(CpuKernels, MultiplyInBlocksAndSlices) {
+  check_product(301, 37, 70, true, false);
+  check_product(7, 2101, 149, true, true);
+  check_product(8, 1100, 149, false, false);
+}
+
+TEST_P(CpuKernels, MultiplyAFewRowsByAnInputInPlace) {
+  for (const bool is_transposed : {false, true}) {
+    for (const int64_t rows : {1, 4, 5}) check_product(rows, 83, 141, false, is_transposed);
+  }
+}
+
+struct Convolution {
+  Extents image;  // [batch, height, width, channels]
+  int64_t filters;
+  int64_t size;
+  int64_t stride = 1;
+  int64_t padding = size / 2;
+  int64_t groups = 1;
+  int64_t dilation = 1;
+};
+
+void check_convolution(const Convolution& conv, std::optional<float> planted = std::nullopt) {
+  Trial trial;
+  const int64_t channels = conv.image[3] / conv.groups;
+  Tensor x = trial.normal(conv.image);
+  if (planted) floats(x)[x.count() / 2] = *planted;
+  const Tensor w = trial.normal({conv.filters, channels, conv.size, conv.size},
+                                1 / std::sqrt(channels * conv.size * conv.size));
+  const Tensor bias = trial.normal({conv.filters});
+  const Shape padding = {conv.padding, conv.padding};
+  const Window window{{conv.size, conv.size},
+                      {conv.stride, conv.stride},
+                      {conv.dilation, conv.dilation},
+                      padding,
+                      conv.groups};
+  const Value sums = convolve(trial.input(x), transpose(trial.weight(w), {0, 2, 3, 1}), {window, padding});
+  trial.check(relu(sums + trial.weight(bias)), 2e-5, 0,
+              [&, in = floats(std::as_const(x)), weights = floats(w)](const Extents& at) {
+                double sum = floats(bias)[at[3]];
+                for (int64_t tap = 0; tap < conv.size * conv.size; ++tap) {
+                  const int64_t y = at[1] * conv.stride + tap / conv.size * conv.dilation - conv.padding;
+                  const int64_t left = at[2] * conv.stride + tap % conv.size * conv.dilation - conv.padding;
+                  if (y < 0 || y >= conv.image[1] || left < 0 || left >= conv.image[2]) continue;
+                  const float* pixel = in +
+                                       ((at[0] * conv.image[1] + y) * conv.image[2] + left) * conv.image[3] +
+                                       at[3] / (conv.filters / conv.groups) * channels;
+                  const float* filter = weights + at[3] * channels * conv.size * conv.size + tap;
+                  for (int64_t c = 0; c < channels; ++c)
+                    sum += double{pixel[c]} * filter[c * conv.size * conv.size];
+                }
+                return rectified(sum);
+              });
+}
+
+TEST_P(CpuKernels, ConvolveDirectly) {
+  check_convolution({{2, 19, 23, 3}, 20, 7, 2});
+  check_convolution({{1, 3, 2, 5}, 8, 5, 1, 6});
+  check_convolution({{1, 9, 8, 150}, 33, 3, 2});
+  check_convolution({{1, 9, 8, 40}, 16, 1, 2});
+  check_convolution({{2, 7, 9, 12}, 18, 3, 1, 2, 3, 2});
+}
+
+TEST_P(CpuKernels, ConvolveByWinogradsMethod) {
+  check_convolution({{2, 23, 26, 35}, 77, 3});
+  check_convolution({{1, 14, 18, 270}, 40, 3, 1, 0});
+  check_convolution({{1, 14, 13, 64}, 64, 3, 1, 2});
+}
+
+TEST_P(CpuKernels, KeepAnInfinityOrANanToTheWindowsThatHoldIt) {
+  check_convolution({{1, 15, 15, 64}, 64, 3}, INFINITY);
+  check_convolution({{1, 15, 15, 64}, 64, 3}, NAN);
+}
+
+TEST_P(CpuKernels, ConvolveEachChannelAlone) {
+  for (const int64_t size : {3, 4, 5, 7}) {
+    for (const int64_t stride : {1, 2}) {
+      check_convolution({{2, 6, 37, 19}, 19, size, stride, size / 2, 19});
+      check_convolution({{1, 7, 7, 32}, 32, size, stride, 0, 32});
+    }
+  }
+  check_convolution({{1, 2, 2, 16}, 16, 3, 1, 4, 16});
+  check_convolution({{1, 9, 9, 3}, 3, 3, 1, 1, 3});
+}
+
+// Each row of the bias hides its first `hidden` keys.
+void check_attention(int64_t queries, int64_t keys, int64_t size, int64_t hidden,
+                     std::optional<float> future_bias) {
+  Trial trial;
+  const Tensor q = trial.normal({1, 2, queries, size});
+  const Tensor k = trial.normal({1, 2, keys, size});
+  const Tensor v = trial.normal({1, 2, keys, size});
+  Tensor bias = trial.normal({1, 1, 1, keys});
+  std::fill_n(floats(bias), hidden, -INFINITY);
+  const Attending attending{0.25, future_bias.has_value(), future_bias ? keys - queries : 0,
+                            future_bias.value_or(0)};
+  std::vector<double> scores(keys);
+  const Value result =
+      attention(trial.input(q), trial.input(k), trial.input(v), trial.input(bias), attending);
+  trial.check(result, 1e-5, 0, [&](const Extents& at) {
+    for (int64_t key = 0; at[3] == 0 && key < keys; ++key) {
+      double dot = 0;
+      for (int64_t i = 0; i < size; ++i)
+        dot += double{floats(q)[(at[1] * queries + at[2]) * size + i]} *
+               floats(k)[(at[1] * keys + key) * size + i];
+      scores[key] =
+          dot / 4 + (future_bias && key > at[2] + keys - queries ? *future_bias : floats(bias)[key]);
+    }
+    if (at[3] == 0) {
+      const double largest = std::ranges::max(scores);
+      for (double& score : scores) score = std::exp(score - largest);
+    }
+    double total = 0;
+    double sum = 0;
+    for (int64_t key = 0; key < keys; ++key) {
+      total += scores[key];
+      sum += scores[key] * floats(v)[(at[1] * keys + key) * size + at[3]];
+    }
+    return sum / total;
+  });
+}
+
+TEST_P(CpuKernels, AttendAcrossChunksOfKeys) {
+  for (const int64_t queries : {1, 3, 53}) {
+    check_attention(queries, 301, 20, 0, std::nullopt);
+    check_attention(queries, 301, 16, 200, -INFINITY);
+  }
+}
+
+TEST_P(CpuKernels, AttendToTheFutureOnlyWhereAllElseIsMasked) {
+  check_attention(140, 140, 8, 5, -3e38F);
+  check_attention(140, 140, 8, 5, -INFINITY);
+  check_attention(140, 140, 8, 0, -2);
+}
+
+void check_function(Function function, double absolute, double relative, double (*exact)(double)) {
+  SCOPED_TRACE(to_string(function));
+  Trial trial;
+  std::vector<float> numbers = {0, 1e-20F, -1e-6F, 80, -80, 100, -100, 1e30F, -1e30F, 3e38F, INFINITY, NAN};
+  for (int step = -10000; step <= 10000; ++step) numbers.push_back(static_cast<float>(step) * 0.00201F);
+  Tensor x(DType::Float32, {std::ssize(numbers)});
+  std::ranges::copy(numbers, floats(x));
+  trial.check(unary(function, trial.input(x)), absolute, relative,
+              [&](const Extents& at) { return exact(numbers[at[0]]); });
+}
+
+TEST_P(CpuKernels, KeepFunctionsWithinTheirStatedErrors) {
+  check_function(Function::Exp, 1e-37, 1e-6, [](double x) { return std::exp(x); });
+  check_function(Function::Tanh, 0, 1e-6, [](double x) { return std::tanh(x); });
+  check_function(Function::Erf, 0, 1e-6, [](double x) { return std::erf(x); });
+  check_function(Function::Sigmoid, 1e-15, 1e-6, [](double x) { return 1 / (1 + std::exp(-x)); });
+  check_function(Function::Silu, 1e-15, 1e-6, [](double x) { return x / (1 + std::exp(-x)); });
+  check_function(Function::Gelu, 3e-7, 1e-6, [](double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; });
+  check_function(Function::GeluTanh, 3e-7, 1e-6, [](double x) {
+    return x * (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))) / 2;
+  });
+}
+
+}  // namespace
+}  // namespace castiron
