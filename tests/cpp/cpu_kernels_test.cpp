@@ -187,6 +187,8 @@ TEST_P(CpuKernels, ConvolveEachChannelAlone) {
     }
   }
   check_convolution({{1, 2, 2, 16}, 16, 3, 1, 4, 16});
+  check_convolution({{1, 30, 40, 291}, 291, 3, 1, 1, 291});
+  check_convolution({{1, 9, 9, 20}, 20, 3, 3, 1, 20, 2});
   check_convolution({{1, 9, 9, 3}, 3, 3, 1, 1, 3});
 }
 
@@ -240,6 +242,34 @@ TEST_P(CpuKernels, AttendToTheFutureOnlyWhereAllElseIsMasked) {
   check_attention(140, 140, 8, 0, -2);
 }
 
+TEST_P(CpuKernels, ApplyARampInOnePass) {
+  for (const int form : {0, 1, 2}) {
+    Trial trial;
+    Tensor x = trial.normal({5, 37}, 4);
+    floats(x)[3] = NAN;
+    floats(x)[4] = INFINITY;
+    const Value input = trial.input(x);
+    const Value shifted = input * 0.25 + 0.5;
+    // The last gates something else than the ramp's own input.
+    const Value forms[] = {clamp(input, 0, 6), input * clamp(shifted, 0, 1),
+                           shifted * clamp(input + 3.0, -1, 2)};
+    trial.check(forms[form], 1e-6, 1e-6, [&](const Extents& at) {
+      const double v = floats(x)[at[0] * 37 + at[1]];
+      const double values[] = {std::clamp(v, 0.0, 6.0), v * std::clamp(v / 4 + 0.5, 0.0, 1.0),
+                               (v / 4 + 0.5) * std::clamp(v + 3, -1.0, 2.0)};
+      return values[form];
+    });
+  }
+}
+
+TEST_P(CpuKernels, CopyPatchesWhoseRowsAreNotContiguous) {
+  Trial trial;
+  const Tensor x = trial.normal({3, 5, 4, 7, 4});
+  trial.check(reshape(transpose(trial.input(x), {1, 3, 0, 2, 4}), {35, 48}), 0, 0, [&](const Extents& at) {
+    return floats(x)[(((at[1] / 16 * 5 + at[0] / 7) * 4 + at[1] / 4 % 4) * 7 + at[0] % 7) * 4 + at[1] % 4];
+  });
+}
+
 void check_function(Function function, double absolute, double relative, double (*exact)(double)) {
   SCOPED_TRACE(to_string(function));
   Trial trial;
@@ -255,7 +285,7 @@ TEST_P(CpuKernels, KeepFunctionsWithinTheirStatedErrors) {
   check_function(Function::Exp, 1e-37, 1e-6, [](double x) { return std::exp(x); });
   check_function(Function::Tanh, 0, 1e-6, [](double x) { return std::tanh(x); });
   check_function(Function::Erf, 0, 1e-6, [](double x) { return std::erf(x); });
-  check_function(Function::Sigmoid, 1e-15, 1e-6, [](double x) { return 1 / (1 + std::exp(-x)); });
+  check_function(Function::Sigmoid, 1e-37, 1e-6, [](double x) { return 1 / (1 + std::exp(-x)); });
   check_function(Function::Silu, 1e-15, 1e-6, [](double x) { return x / (1 + std::exp(-x)); });
   check_function(Function::Gelu, 3e-7, 1e-6, [](double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2; });
   check_function(Function::GeluTanh, 3e-7, 1e-6, [](double x) {

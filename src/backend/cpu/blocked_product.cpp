@@ -61,7 +61,8 @@ class BlockedProduct : public PlannedStep {
  private:
   Workload with_costs(Workload work) const {
     const int64_t slice = std::min(slice_, depth_);
-    work.column_multiple = kernels_.panel_width;
+    // The kernel takes one or two rows through several panels at once.
+    work.column_multiple = work.rows <= 2 ? 8 * kernels_.lanes : kernels_.panel_width;
     work.most_rows = 48 * kernels_.tile_rows;
     work.most_columns = std::min<int64_t>(weight_block_bytes() / (slice * float_bytes), 1024);
     // A shallow product is no slower than its epilogue, so the sums should not travel far.

@@ -122,11 +122,14 @@ HWY_NOINLINE void sweep_tiles(const Block& block, const Sweep& sweep) {
                       [&](int i, const float* a) { whole_rows[i] = a; });
     const float* const* const pieces = block.pieces != nullptr ? block.pieces + row : whole_rows;
     Output output = sweep.output.from(strip * Rows, 0);
+    // A shallow tile is done before its own part of the output could arrive.
+    const int64_t ahead = depth <= 128 && strip + 1 < sweep.strips ? Rows : 0;
     for (int64_t tile = 0, panel = first_panel; tile < sweep.tiles; ++tile, panel += tile_stride) {
       const float* b = block.panels + panel;
       const float* upcoming = sweep.upcoming + panel + strip * fetched;
-      fetch_tile<Rows, Vectors>(output.data, output.stride);
-      if (output.residual != nullptr) fetch_tile<Rows, Vectors>(output.residual, output.residual_stride);
+      fetch_tile<Rows, Vectors>(output.data + ahead * output.stride, output.stride);
+      if (output.residual != nullptr)
+        fetch_tile<Rows, Vectors>(output.residual + ahead * output.residual_stride, output.residual_stride);
       Sums<Rows, Vectors> sums;
       sums.clear();
       const float* const* piece = pieces;

@@ -21,6 +21,8 @@ struct Tile {
   }
 };
 
+constexpr int most_operands = 5;
+
 // `rows` and `columns` are those of the result, or for a reduction those of the operand.
 using Routine = void (*)(const Tile& result, const Tile* operands, int64_t rows, int64_t columns);
 
@@ -30,6 +32,9 @@ Routine select_routine(DType dtype);
 Routine cast_routine(DType from, DType to);
 // Reduces each row to one element, or with `down_columns` each column.
 Routine reduce_routine(Function function, DType dtype, bool down_columns);
+
+// Its operands are x and a Ramp's four constants.
+Routine ramp_routine(bool gates);
 
 // The float32 routines that have vector forms; null for the others.
 Routine vector_function_routine(Function function);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/arithmetic.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/sliding_kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -68,73 +70,119 @@ void slide(Function function, const Taps& taps, int64_t pixels, int64_t x_step, 
   run(taps, taps.x, pixels, x_step, result);
 }
 
-// With the weights of a window 7 wide, these sums and one input fill 15 of AVX2's 16 registers.
+// Two vectors of channels, a slab, for 7 neighbouring pixels: these sums and two weights fill 16 registers.
 constexpr int span = 7;
+constexpr int64_t slab = 2 * lanes;
 
-// `span` neighbouring pixels, of which the first window starts at column `left`. Each input is loaded once,
-// for all the windows that hold it.
-template <int Width, int Stride, bool AtEdge>
-HWY_NOINLINE void depthwise_span(const Taps& taps, int64_t left, int64_t pixels, const Output& output) {
-  constexpr int inputs = (span - 1) * Stride + Width;
-  const int64_t channels = taps.channels;
-  uint32_t inside = 0;
-  for (int i = 0; AtEdge && i < inputs; ++i)
-    inside |= uint32_t{left + i >= 0 && left + i < taps.columns} << i;
-  for (int64_t next = 0; next < channels; next += lanes) {
-    const int64_t channel = std::min(next, channels - lanes);  // the last vector overlaps the one before
-    Vector sums[span];
-    const Vector bias = output.bias != nullptr ? load(output.bias + channel) : splat(0);
-#pragma GCC unroll 8
-    for (int p = 0; p < span; ++p) sums[p] = bias;
-    const float* weight = taps.weights + channel;
-    for (int64_t row = 0; row < taps.rows; ++row) {
-      Vector weights[Width];
-#pragma GCC unroll 8
-      for (int tap = 0; tap < Width; ++tap, weight += channels) weights[tap] = load(weight);
-      const float* x = taps.x + row * taps.x_row_step + left * channels + channel;
-#pragma GCC unroll 24
-      for (int i = 0; i < inputs; ++i, x += channels) {
-        if (AtEdge && (inside >> i & 1) == 0) continue;
-        const Vector value = load(x);
-#pragma GCC unroll 8
-        for (int p = 0; p < span; ++p) {
-          if (const int tap = i - p * Stride; tap >= 0 && tap < Width)
-            accumulate(sums[p], value, weights[tap]);
+int64_t padded_width(const Geometry& conv) {
+  return (round_up(conv.output[1], span) - 1) * conv.strides[1] + conv.size[1];
+}
+
+int64_t depthwise_scratch(const Geometry& conv) {
+  const bool suits = conv.channels >= lanes && conv.strides[1] <= 2 && conv.dilations == Geometry::Pair{1, 1};
+  return suits ? conv.size[0] * padded_width(conv) * slab : 0;
+}
+
+// A slab's input rows, copied with their padding into a ring as tall as the window. There they stay in L1, at
+// offsets that the compiler knows, and no window meets an edge.
+class Slab {
+ public:
+  // The two vectors overlap each other, or those before, where the channels run out.
+  Slab(const DepthwiseBand& band, int64_t channel, float* ring)
+      : band_(band),
+        conv_(band.conv),
+        first_(std::min(channel, band.channels - lanes)),
+        second_(std::min(channel + lanes, band.channels - lanes)),
+        ring_(ring),
+        row_size_(padded_width(conv_) * slab) {}
+
+  template <int Stride>
+  void run() const {
+    const int64_t height = conv_.size[0];
+    int64_t copied = 0;  // the input row after the last in the ring
+    int64_t slot = 0;    // where that one goes
+    for (int64_t row = 0; row < band_.rows; ++row) {
+      const int64_t top = conv_.source(0, band_.first_row + row, 0);
+      const int64_t first = std::max<int64_t>(top, 0);
+      const int64_t end = std::min(top + height, conv_.input[0]);
+      for (copied = std::max(copied, first); copied < end; ++copied, slot = slot + 1 < height ? slot + 1 : 0)
+        copy_row(copied, ring_ + slot * row_size_);
+      const int64_t rows = std::max<int64_t>(end - first, 0);
+      convolve_row<Stride>(row, first - top, rows, slot - rows + (slot < rows ? height : 0));
+    }
+  }
+
+ private:
+  void copy_row(int64_t y, float* to) const {
+    const int64_t channels = conv_.channels;
+    const int64_t first = std::max<int64_t>(-conv_.padding[1], 0);
+    const int64_t end = std::min(conv_.input[1], row_size_ / slab - conv_.padding[1]);
+    const float* from = band_.image + (y * conv_.input[1] + first) * channels + first_;
+    const int64_t apart = second_ - first_;
+    to += (first + conv_.padding[1]) * slab;
+    for (int64_t x = first; x < end; ++x, from += channels, to += slab) {
+      __builtin_prefetch(from + slab, 0, 2);  // for the next slab
+      store(load(from), to);
+      store(load(from + apart), to + lanes);
+    }
+  }
+
+  template <int Stride>
+  HWY_NOINLINE void convolve_row(int64_t row, int64_t first_tap, int64_t rows, int64_t first_slot) const {
+    const int64_t channels = conv_.channels;
+    const int64_t width = conv_.size[1];
+    const int64_t pixels = conv_.output[1];
+    const int64_t apart = second_ - first_;
+    for (int64_t pixel = 0; pixel < pixels; pixel += span) {
+      Vector sums[span][2];
+#pragma GCC unroll 14
+      for (int i = 0; i < 2 * span; ++i) sums[i / 2][i % 2] = splat(0);
+      const float* weight = band_.weights + first_tap * width * channels + first_;
+      for (int64_t left = rows, slot = first_slot; left > 0;
+           --left, slot = slot + 1 < conv_.size[0] ? slot + 1 : 0) {
+        const float* x = ring_ + slot * row_size_ + pixel * Stride * slab;
+        for (int64_t tap = 0; tap < width; ++tap, weight += channels, x += slab) {
+          const Vector weights[] = {load(weight), load(weight + apart)};
+#pragma GCC unroll 14
+          for (int i = 0; i < 2 * span; ++i)
+            accumulate_from(sums[i / 2][i % 2], weights[i % 2], x + i / 2 * Stride * slab + i % 2 * lanes);
         }
       }
-    }
-    float* to = output.data + channel;
-    const int64_t stride = output.stride;
-    const bool has_relu = output.relu;
-#pragma GCC unroll 8
-    for (int p = 0; p < span; ++p, to += stride) {
-      if (!AtEdge || p < pixels) store(has_relu ? relu(sums[p]) : sums[p], to);
+      const Output output = band_.output.from(row * pixels + pixel, first_);
+#pragma GCC unroll 14
+      for (int i = 0; i < 2 * span; ++i) {
+        if (pixel + i / 2 >= pixels) break;
+        send(sums[i / 2][i % 2], output, i / 2, i % 2 * apart);
+      }
     }
   }
-}
 
-template <int Width, int Stride>
-void depthwise_row(const Taps& taps, int64_t padding, int64_t pixels, const Output& output) {
-  for (int64_t pixel = 0; pixel < pixels; pixel += span) {
-    const int64_t left = pixel * Stride - padding;
-    const bool at_edge =
-        left < 0 || left + int64_t{span - 1} * Stride + Width > taps.columns || pixel + span > pixels;
-    (at_edge ? depthwise_span<Width, Stride, true>
-             : depthwise_span<Width, Stride, false>)(taps, left, pixels - pixel, output.from(pixel, 0));
+  static HWY_INLINE void send(Vector sum, const Output& output, int64_t pixel, int64_t channel) {
+    if (output.bias != nullptr) sum += load(output.bias + channel);
+    if (output.residual != nullptr) sum += load(output.residual + pixel * output.residual_stride + channel);
+    store(output.relu ? relu(sum) : sum, output.data + pixel * output.stride + channel);
   }
-}
 
-DepthwiseRow find_depthwise(int64_t width, int64_t stride, int64_t channels) {
-  if (channels < lanes || stride > 2) return nullptr;
-  if (width == 3) return stride == 1 ? depthwise_row<3, 1> : depthwise_row<3, 2>;
-  if (width == 5) return stride == 1 ? depthwise_row<5, 1> : depthwise_row<5, 2>;
-  return width == 7 && stride == 1 ? depthwise_row<7, 1> : nullptr;
+  const DepthwiseBand& band_;
+  const Geometry& conv_;
+  int64_t first_;
+  int64_t second_;
+  float* ring_;
+  int64_t row_size_;
+};
+
+void depthwise(const DepthwiseBand& band, float* scratch) {
+  std::fill_n(scratch, depthwise_scratch(band.conv), 0.0F);
+  for (int64_t channel = 0; channel < band.channels; channel += slab) {
+    const Slab part(band, channel, scratch);
+    band.conv.strides[1] == 1 ? part.run<1>() : part.run<2>();
+  }
 }
 
 }  // namespace
 
 const SlidingKernels* own_sliding_kernels() {
-  static const SlidingKernels kernels{slide, find_depthwise};
+  static const SlidingKernels kernels{slide, depthwise_scratch, depthwise};
   return &kernels;
 }
 

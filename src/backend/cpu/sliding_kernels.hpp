@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/cpu/output.hpp"
+#include "backend/geometry.hpp"
 #include "ir/function.hpp"
 
 namespace castiron::cpu {
@@ -20,14 +21,23 @@ struct Taps {
   int64_t channels = 0;
 };
 
-// For one output row. `taps` spans whole rows of the image, before which the first window has `padding` taps.
-using DepthwiseRow = void (*)(const Taps& taps, int64_t padding, int64_t pixels, const Output& output);
+// Rows of a depthwise convolution's result within one image, for some of its channels.
+struct DepthwiseBand {
+  const Geometry& conv;
+  const float* image;    // these three are at the first channel
+  const float* weights;  // [row][column][channel]
+  Output output;
+  int64_t first_row;
+  int64_t rows;
+  int64_t channels;  // a vector or more
+};
 
 struct SlidingKernels {
   // For `pixels` neighbours whose taps lie `x_step` apart. The function is Add or Maximum.
   void (*slide)(Function function, const Taps& taps, int64_t pixels, int64_t x_step, float* result);
-  // A faster kernel for undilated windows of this width, or null. Its output has no residual.
-  DepthwiseRow (*find_depthwise)(int64_t width, int64_t stride, int64_t channels);
+  // The floats of scratch that `depthwise` needs, or 0 if it cannot do this convolution.
+  int64_t (*depthwise_scratch)(const Geometry& conv);
+  void (*depthwise)(const DepthwiseBand& band, float* scratch);
 };
 
 const SlidingKernels& sliding_kernels();

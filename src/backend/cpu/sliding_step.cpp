@@ -1,7 +1,9 @@
-// Pools and depthwise convolutions, an output row at a time, with vectors along the channels.
+// Pools and depthwise convolutions, with vectors along the channels.
 #include <algorithm>
 
+#include "backend/cpu/blocking.hpp"
 #include "backend/cpu/epilogue.hpp"
+#include "backend/cpu/product_kernels.hpp"
 #include "backend/cpu/sliding_kernels.hpp"
 #include "backend/cpu/step.hpp"
 #include "backend/geometry.hpp"
@@ -26,6 +28,7 @@ TapRange taps_inside(const Geometry& geometry, int axis, int64_t position) {
   return {taps_below(0), taps_below(geometry.input[axis]) - taps_below(0)};
 }
 
+// Serves any window, an output row at a time.
 class PlannedSliding : public PlannedStep {
  public:
   PlannedSliding(const Kernel& kernel, const EpilogueProgram& epilogue, const float* weights,
@@ -36,8 +39,6 @@ class PlannedSliding : public PlannedStep {
       if (runs_.empty() || runs_.back().taps != taps) runs_.push_back({x, 0, taps});
       ++runs_.back().pixels;
     }
-    if (weights != nullptr && geometry_.dilations[1] == 1 && !epilogue.linear.residual)
-      depthwise_ = kernels_.find_depthwise(geometry_.size[1], geometry_.strides[1], geometry_.channels);
     rows_ = geometry_.batch * geometry_.output[0];
     const int64_t row_size = geometry_.output[1] * geometry_.channels;
     tasks_ = std::clamp<int64_t>(rows_ * row_size / 4096, 1, std::min<int64_t>(rows_, 4L * threads));
@@ -73,11 +74,6 @@ class PlannedSliding : public PlannedStep {
                      g.dilations[1] * g.channels,
                      g.size[1] * g.channels,
                      g.channels};
-    if (depthwise_ != nullptr) {
-      const Output output = epilogue_.output(region, frame, sums, g.channels);
-      depthwise_(whole, g.padding[1], g.output[1], output);
-      return epilogue_.complete(region, output, frame, member);
-    }
     for (const Run& run : runs_) {
       Taps taps = whole;
       taps.x += g.source(1, run.first, run.taps.first) * g.channels;
@@ -92,12 +88,72 @@ class PlannedSliding : public PlannedStep {
   const SlidingKernels& kernels_ = sliding_kernels();
   const Kernel& kernel_;
   PlannedEpilogue epilogue_;
-  DepthwiseRow depthwise_ = nullptr;
   Geometry geometry_;
   const float* weights_;
   std::vector<Run> runs_;
   int64_t rows_;
   int64_t tasks_;
+};
+
+// Its matrices are images, its rows those of an image, and its columns whole vectors of channels. The last
+// block also takes the channels that are left over.
+class PlannedDepthwise : public PlannedStep {
+ public:
+  PlannedDepthwise(const Kernel& kernel, const EpilogueProgram& epilogue, const float* weights,
+                   const Binding& binding, int threads)
+      : kernel_(kernel),
+        epilogue_(epilogue, binding),
+        conv_(kernel, binding),
+        weights_(weights),
+        ring_size_(kernels_.depthwise_scratch(conv_)) {
+    const int64_t lanes = product_kernels().lanes;
+    const int64_t width = conv_.output[1];
+    const int64_t input_row = conv_.strides[0] * conv_.strides[1] * width;
+    // A band's input, which each slab of channels passes through again, should stay in L2. Each band copies
+    // the rows that it shares with the next.
+    blocking_ =
+        Blocking({.matrices = conv_.batch,
+                  .rows = conv_.output[0],
+                  .columns = conv_.channels / lanes * lanes,
+                  .column_multiple = 2 * lanes,
+                  .most_rows = conv_.output[0],
+                  .most_columns = 256,
+                  .most_elements = std::max<int64_t>((32 << 10) / input_row, 1),
+                  .extra_rows = 0.15 * static_cast<double>(conv_.size[0] - 1),
+                  .extra_columns = 16,
+                  .cycles_per_element = static_cast<double>(width * (conv_.size[0] * conv_.size[1] + 12)) /
+                                        static_cast<double>(2 * lanes)},
+                 threads);
+    const int64_t sums =
+        epilogue_.is_direct() ? 0 : blocking_.most_rows() * width * (blocking_.block_columns + lanes);
+    member_bytes = epilogue_.scratch_bytes() + (ring_size_ + sums) * float_bytes;
+  }
+
+  void run(const Frame& frame) const override {
+    frame.team.for_each(blocking_.tasks(), [&](int64_t task, int member) {
+      Region band = blocking_.block(task);
+      if (band.column + band.columns == blocking_.columns) band.columns = conv_.channels - band.column;
+      const Region pixels{(band.fixed * conv_.output[0] + band.row) * conv_.output[1],
+                          band.rows * conv_.output[1], band.column, band.columns};
+      auto* const ring = reinterpret_cast<float*>(frame.scratch_of(member) + epilogue_.scratch_bytes());
+      const Output output = epilogue_.output(pixels, frame, ring + ring_size_, band.columns);
+      const float* image = frame.floats(kernel_.operands[0].buffer) +
+                           band.fixed * conv_.input[0] * conv_.input[1] * conv_.channels;
+      kernels_.depthwise(
+          {conv_, image + band.column, weights_ + band.column, output, band.row, band.rows, band.columns},
+          ring);
+      epilogue_.complete(pixels, output, frame, member);
+    });
+  }
+
+ private:
+  const SlidingKernels& kernels_ = sliding_kernels();
+  const Kernel& kernel_;
+  PlannedEpilogue epilogue_;
+  Geometry conv_;
+  const float* weights_;
+  int64_t ring_size_;
+  Blocking blocking_;
 };
 
 class SlidingStep : public Step {
@@ -117,8 +173,10 @@ class SlidingStep : public Step {
   int packed_operand() const override { return weights_ ? 1 : -1; }
 
   std::unique_ptr<PlannedStep> plan(const Binding& binding, int threads) const override {
-    return std::make_unique<PlannedSliding>(kernel_, epilogue_,
-                                            reinterpret_cast<const float*>(weights_.get()), binding, threads);
+    const auto* weights = reinterpret_cast<const float*>(weights_.get());
+    if (weights != nullptr && sliding_kernels().depthwise_scratch(Geometry(kernel_, binding)) > 0)
+      return std::make_unique<PlannedDepthwise>(kernel_, epilogue_, weights, binding, threads);
+    return std::make_unique<PlannedSliding>(kernel_, epilogue_, weights, binding, threads);
   }
 
  private:

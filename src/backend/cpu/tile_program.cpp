@@ -1,7 +1,10 @@
 #include "backend/cpu/tile_program.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
+
+#include "backend/cpu/loop_patterns.hpp"
 
 namespace castiron::cpu {
 namespace {
@@ -17,6 +20,10 @@ class Translator {
   void translate(const Loop& loop) {
     std::vector<int> results;
     for (const Instruction& instruction : loop.code) {
+      if (const auto ramp = match_ramp(loop, instruction)) {
+        results.push_back(translate(*ramp, results[ramp->x]));
+        continue;
+      }
       std::vector<int> operands;
       for (const int operand : instruction.operands) operands.push_back(results[operand]);
       results.push_back(translate(instruction, std::move(operands),
@@ -112,6 +119,16 @@ class Translator {
 
   int position(const Dim& index) { return add(addressed(Kind::Position, index)); }
 
+  int translate(const Ramp& ramp, int x) {
+    std::vector<int> operands = {x};
+    for (const float number : ramp.constants) {
+      TileOperation constant{Kind::Constant, DType::Float32};
+      std::memcpy(constant.constant, &number, sizeof number);
+      operands.push_back(add(std::move(constant)));
+    }
+    return add({Kind::Routine, DType::Float32, std::move(operands), ramp_routine(ramp.gates)});
+  }
+
   int translate(const Instruction& instruction, std::vector<int> operands, int guard) {
     using Source = Instruction::Kind;
     const DType dtype = instruction.dtype;
@@ -160,6 +177,33 @@ class Translator {
   std::map<int, int> bound_;  // the operation that holds each bound variable
 };
 
+// A ramp leaves behind the steps that it stands for.
+void drop_unused(TileProgram& program) {
+  std::vector<TileOperation>& operations = program.operations;
+  const auto for_each_source = [](TileOperation& operation, const auto& visit) {
+    std::ranges::for_each(operation.operands, visit);
+    if (operation.guard != none) visit(operation.guard);
+  };
+  std::vector<bool> is_used(operations.size());
+  const auto use = [&](int source) { is_used[source] = true; };
+  use(program.result);
+  for_each_source(program.store, use);
+  for (size_t i = operations.size(); i-- > 0;) {
+    if (operations[i].kind == Kind::Check) is_used[i] = true;
+    if (is_used[i]) for_each_source(operations[i], use);
+  }
+  std::vector<TileOperation> kept;
+  std::vector<int> places(operations.size());
+  const auto renumber = [&](int& source) { source = places[source]; };
+  for (size_t i = 0; i < operations.size(); ++i) {
+    places[i] = static_cast<int>(kept.size());
+    if (is_used[i]) for_each_source(kept.emplace_back(std::move(operations[i])), renumber);
+  }
+  renumber(program.result);
+  for_each_source(program.store, renumber);
+  operations = std::move(kept);
+}
+
 // Reusing slots keeps a long program's tiles in L1.
 void assign_slots(TileProgram& program) {
   std::vector<TileOperation>& operations = program.operations;
@@ -184,6 +228,7 @@ void assign_slots(TileProgram& program) {
 TileProgram make_tile_program(Loop loop, bool is_epilogue) {
   TileProgram program;
   if (is_epilogue) flatten_variables(loop, loop.outer);
+  if (!is_epilogue && !loop.reduces()) straighten_rows(loop);
   if (loop.reduces()) {
     program.reduces = reduces_columns(loop) ? Reduces::DownColumns : Reduces::AlongRows;
     flatten_variables(loop, loop.inner);
@@ -194,6 +239,7 @@ TileProgram make_tile_program(Loop loop, bool is_epilogue) {
   if (program.reduces == Reduces::DownColumns) std::swap(variables[0], variables[1]);
   program.variables = std::move(variables);
   Translator(program).translate(loop);
+  drop_unused(program);
   assign_slots(program);
   return program;
 }

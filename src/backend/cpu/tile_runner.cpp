@@ -161,7 +161,7 @@ class TileRunner::Execution {
   }
 
   void call(const TileOperation& operation, Tile result, int64_t rows, int64_t columns) const {
-    Tile operands[3];
+    Tile operands[most_operands];
     bool is_flat = result.row_stride == columns;
     for (size_t i = 0; i < operation.operands.size(); ++i) {
       const Tile& operand = operands[i] = values_[operation.operands[i]];

@@ -40,6 +40,17 @@ HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
 #endif
 }
 
+// Likewise, without a register for b.
+HWY_INLINE void accumulate_from(Vector& sum, Vector a, const float* b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0"
+               : "+v"(sum.raw)
+               : "v"(a.raw), "m"(*reinterpret_cast<const float(*)[lanes]>(b)));
+#else
+  sum = hn::MulAdd(a, load(b), sum);
+#endif
+}
+
 // For the last `count` elements of a row, fewer than a vector.
 HWY_INLINE Vector load_partial(const float* from, int64_t count, float fill = 0) {
   float padded[lanes];
@@ -61,13 +72,15 @@ HWY_INLINE Vector minimum(Vector a, Vector b) {
   return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
 }
 
-HWY_INLINE Vector relu(Vector x) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  return hn::Max(splat(0), x);  // the instruction gives its second operand if that is NaN
-#else
-  return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
-#endif
+// These keep a NaN in x. On x86 the instructions do that for their second operand.
+constexpr bool keeps_second_nan = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+HWY_INLINE Vector at_least(Vector x, Vector low) {
+  return keeps_second_nan ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
 }
+HWY_INLINE Vector at_most(Vector x, Vector high) {
+  return keeps_second_nan ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+HWY_INLINE Vector relu(Vector x) { return at_least(x, splat(0)); }
 
 // Horner's rule, from the constant term up.
 template <class... Rest>
@@ -101,13 +114,15 @@ HWY_INLINE Vector bounded_exp(Vector x) {
   return hn::IfThenZeroElse(underflows, series * power_of_two(rounded));
 }
 
-HWY_INLINE Vector exp(Vector x) { return bounded_exp(hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x)); }
+HWY_INLINE Vector exp(Vector x) { return bounded_exp(at_most(x, splat(89))); }
+
+HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
 
 // With e^-x = 2^n 2^r, and 2^r = (even + odd) / (even - odd) to 5e-7, one division serves both that and the
-// sigmoid. It gives 0 from -86 down, and may lose a NaN.
-HWY_INLINE Vector sigmoid_of_number(Vector x) {
-  if (!HWY_NATIVE_FMA) return splat(1) / (splat(1) + exp(hn::Neg(x)));  // r would be rounded twice
-  x = hn::Min(hn::Max(x, splat(-88)), splat(80));
+// sigmoid. It is within 1e-6 relative down to -20, within 2e-6 down to -85, and soon 0 below that.
+HWY_INLINE Vector quick_sigmoid(Vector x) {
+  if (!HWY_NATIVE_FMA) return sigmoid(x);  // r would be rounded twice
+  x = at_most(at_least(x, splat(-88)), splat(80));
   const Vector rounded = hn::MulAdd(x, splat(-1.44269504F), rounder(127));
   const Vector r = hn::MulAdd(x, splat(-1.44269504F), rounder(127) - rounded);
   const Vector even = hn::MulAdd(r, r, splat(25.0389862F));
@@ -115,8 +130,7 @@ HWY_INLINE Vector sigmoid_of_number(Vector x) {
   return below / hn::MulAdd(hn::MulAdd(r, splat(8.67779732F), even), power_of_two(rounded), below);
 }
 
-HWY_INLINE Vector sigmoid(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, sigmoid_of_number(x)); }
-HWY_INLINE Vector gated(Vector x, Vector gate) { return x * sigmoid_of_number(gate); }
+HWY_INLINE Vector gated(Vector x, Vector gate) { return x * quick_sigmoid(gate); }
 
 HWY_INLINE Vector tanh(Vector x) {
   const Vector near_zero = x * polynomial(x * x, 1.0F, -1 / 3.0F, 2 / 15.0F, -17 / 315.0F, 62 / 2835.0F);

@@ -79,6 +79,25 @@ void map_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t co
   }
 }
 
+template <bool Gates>
+void ramp_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t columns) {
+  const auto constant = [&](int position)
+                            CASTIRON_INLINED { return splat(*operands[position].row<float>(0)); };
+  const Vector scale = constant(1), shift = constant(2), low = constant(3), high = constant(4);
+  const auto ramp = [&](Vector x) CASTIRON_INLINED {
+    const Vector clamped = at_most(at_least(hn::MulAdd(x, scale, shift), low), high);
+    return Gates ? x * clamped : clamped;
+  };
+  for (int64_t row = 0; row < rows; ++row) {
+    float* to = result.row<float>(row);
+    const float* from = operands[0].row<float>(row);
+    int64_t i = 0;
+#pragma GCC unroll 2
+    for (; i + lanes <= columns; i += lanes) store(ramp(load(from + i)), to + i);
+    if (i < columns) store_partial(ramp(load_partial(from + i, columns - i)), to + i, columns - i);
+  }
+}
+
 // Combines `count` vectors that lie `step` apart. Halving long runs keeps a sum's error near that of a short
 // one.
 template <Function F>
@@ -147,6 +166,8 @@ Routine find_function(Function function) {
                     Divide, Minimum, Maximum>(function);
 }
 
+Routine find_ramp(bool gates) { return gates ? ramp_tile<true> : ramp_tile<false>; }
+
 Routine find_reduction(Function function, bool down_columns) {
   if (function == Function::Add)
     return down_columns ? reduce_tile<Function::Add, true> : reduce_tile<Function::Add, false>;
@@ -161,7 +182,10 @@ HWY_AFTER_NAMESPACE();
 namespace castiron::cpu {
 
 HWY_EXPORT(find_function);
+HWY_EXPORT(find_ramp);
 HWY_EXPORT(find_reduction);
+
+Routine ramp_routine(bool gates) { return HWY_DYNAMIC_DISPATCH(find_ramp)(gates); }
 
 Routine vector_function_routine(Function function) { return HWY_DYNAMIC_DISPATCH(find_function)(function); }
 

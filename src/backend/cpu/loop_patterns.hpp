@@ -1,0 +1,26 @@
+// What the CPU looks for in a Loop before it turns it into calls on tiles.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "schedule/loop.hpp"
+
+namespace castiron::cpu {
+
+// clamp(x * scale + shift, low, high) in float32, times x if it `gates`: ReLU6, and the hard sigmoid and
+// swish.
+struct Ramp {
+  int x = Instruction::none;
+  std::array<float, 4> constants{};  // in the order above
+  bool gates = false;
+};
+
+// The ramp that ends at this instruction.
+std::optional<Ramp> match_ramp(const Loop& loop, const Instruction& last);
+
+// For a loop without reductions. Splits the last variable wherever an index divides it by a constant, so that
+// addresses along a row are linear, and then sees that the last two variables make a tile of a useful size.
+void straighten_rows(Loop& loop);
+
+}  // namespace castiron::cpu
