@@ -233,7 +233,7 @@ class Engine:
         profile: list[tuple[_core.Kernel, _core.KernelTime]] | None,
         lead: Kind | None = None,
     ) -> dict[str, Any]:
-        is_plain = out is None and stream is None and profile is None
+        is_plain = out is None and stream is None and profile is None and (lead is None or lead is NUMPY)
         if is_plain and self._run_numpy and (answer := self._run_numpy(feed)) is not None:
             return answer
         values = self._in_order(feed)

@@ -17,7 +17,9 @@ class Team {
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
-  // Calls body(task, member) for each task in [0, tasks), where member < threads. The body must not throw.
+  int size() const { return size_; }
+
+  // Calls body(task, member) for each task in [0, tasks), where member < size(). The body must not throw.
   // Each member starts on a run of consecutive tasks of its own, and then helps the others.
   template <class Body>
   void for_each(int64_t tasks, const Body& body) {

@@ -73,7 +73,9 @@ class PlannedAttention : public PlannedStep {
 
   void run_part(int64_t index, int64_t part, const Frame& frame, float* scratch) const {
     const auto start = [&](const BoundView& view) {
-      return view.in(frame) + index / q_.shape[1] * view.strides[0] + index % q_.shape[1] * view.strides[1];
+      const int64_t heads = q_.shape[1];
+      return view.in(frame) + index / heads * view.strides[0] +
+             index % heads / (heads / view.shape[1]) * view.strides[1];
     };
     Head head{start(q_), start(k_), start(v_), bias_ ? start(*bias_) : nullptr, start(result_), scratch};
     head.scores = head.bias_row + chunk_;

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <vector>
 
-#include "backend/cpu/vector_kernels.hpp"
+#include "backend/cpu/product_kernels.hpp"
 
 namespace castiron::cpu {
 namespace {
@@ -36,15 +36,20 @@ double copying_rate(Team& team, int64_t bytes, int repeats) {
 Ceilings measure_ceilings(Team& team) {
   constexpr int64_t depth = 96;
   constexpr int64_t cache_size = int64_t{32} << 20;
-  const VectorKernels& vectors = vector_kernels();
-  const int64_t rows = 4 * vectors.tile_rows;
-  const int64_t columns = vectors.panel_width;
-  const double operations =
-      rate_of(team, (rows + columns) * depth + rows * columns, 1000,
-              static_cast<double>(2 * rows * columns * depth), [&](float* own) {
-                vectors.multiply({rows, columns, depth, own, depth, own + rows * depth, columns * depth,
-                                  own + (rows + columns) * depth, columns});
-              });
+  const ProductKernels& kernels = product_kernels();
+  const int64_t rows = 4 * kernels.tile_rows;
+  const int64_t columns = kernels.panel_width;
+  const double operations = rate_of(team, (rows + columns) * depth + rows * columns, 1000,
+                                    static_cast<double>(2 * rows * columns * depth), [&](float* own) {
+                                      kernels.multiply({rows,
+                                                        columns,
+                                                        depth,
+                                                        own,
+                                                        depth,
+                                                        own + rows * depth,
+                                                        columns * depth,
+                                                        {own + (rows + columns) * depth, columns}});
+                                    });
   return {operations,
           operations,
           operations,
