@@ -17,6 +17,12 @@ from castiron._streams import choose_stream
 Profile = list[tuple[_core.Kernel, _core.KernelTime]] | None
 
 
+class StorageError(InputError):
+    """The answer depends on how the inputs lie in memory, which an engine does not see."""
+
+    __module__ = "castiron"
+
+
 class Flat:
     """Runs an engine on a list. Dense PyTorch tensors on its own device take a short way."""
 
@@ -104,10 +110,16 @@ def _check_separate(convention: Convention, values: Sequence[Any]) -> None:
         device, low, high = spans[target]
         for other, (own, start, end) in spans.items():
             if other != target and own == device and max(low, start) < min(high, end):
-                raise InputError(
+                raise StorageError(
                     f"the model changes input {names[target]!r}, which shares memory with {names[other]!r}. "
                     "Clone one of them."
                 )
+
+
+def _as_complex(pairs: Any) -> Any:
+    if isinstance(pairs, np.ndarray):
+        return pairs.view(np.result_type(pairs, np.complex64))[..., 0]
+    return sys.modules["torch"].view_as_complex(pairs)
 
 
 def _write(target: Any, value: Any) -> None:
@@ -125,7 +137,11 @@ class Program:
     def __init__(self, convention: Convention, flat: Any, states: list[Any]) -> None:
         self.convention, self.flat, self.states = convention, flat, states
         self._is_pure = not (
-            convention.writes or convention.numbers or convention.on_host or convention.reads_storage
+            convention.writes
+            or convention.numbers
+            or convention.on_host
+            or convention.complexes
+            or convention.reads_storage
         )
 
     def run(
@@ -141,7 +157,7 @@ class Program:
         convention, values = self.convention, [*leaves, *self.states]
         for name, x in zip(convention.inputs if convention.reads_storage else (), leaves, strict=False):
             if hasattr(x, "is_contiguous") and (not x.is_contiguous() or x.storage_offset()):
-                raise InputError(
+                raise StorageError(
                     f"the model uses as_strided, so input {name!r} must be a contiguous tensor of its own."
                 )
         if convention.writes:
@@ -153,6 +169,8 @@ class Program:
                 _write(values[target], value)
             for position in convention.numbers:
                 results[position] = results[position].item()
+            for position in convention.complexes:
+                results[position] = _as_complex(results[position])
             for position in convention.on_host:
                 results[position] = (
                     results[position].cpu() if hasattr(results[position], "cpu") else results[position]

@@ -25,6 +25,7 @@ class Convention:
     on_host: list[int] = dataclasses.field(
         default_factory=list
     )  # the outputs that the model moves to the CPU
+    complexes: list[int] = dataclasses.field(default_factory=list)  # the outputs that come as pairs of reals
     reads_storage: bool = False  # whether the answer holds only for contiguous inputs
 
     def match(self, named: dict[str, Any], ordered: bool = False) -> list[Any] | None:
@@ -76,9 +77,11 @@ class Convention:
                 outputs,
             ):
                 raise ValueError("it does not fit the graph")
-            if not {*made.writes} <= {*range(inputs)} or not {*made.numbers, *made.on_host} <= {
-                *range(outputs)
-            }:
+            if not {*made.writes} <= {*range(inputs)} or not {
+                *made.numbers,
+                *made.on_host,
+                *made.complexes,
+            } <= {*range(outputs)}:
                 raise ValueError("a position is out of range")
             if not all(
                 isinstance(name, str) and name for name in made.positional + made.inputs + made.outputs

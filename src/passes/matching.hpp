@@ -34,8 +34,13 @@ inline std::optional<WithNumber> with_number(Value value, Function function) {
   return std::nullopt;
 }
 
-// For x * c, c * x or x / c.
+// For x * c, c * x or x / c. A half may be scaled in float32, so that c keeps its precision.
 inline std::optional<WithNumber> as_scaled(Value value) {
+  if (value.is(Op::Cast) && is_half(value.dtype())) {
+    const auto wide = as_scaled(value.input(0));
+    const bool returns = wide && wide->value.is(Op::Cast) && wide->value.input(0).dtype() == value.dtype();
+    return returns ? std::optional(WithNumber{wide->value.input(0), wide->number}) : std::nullopt;
+  }
   if (!value.is(Function::Divide)) return with_number(value, Function::Multiply);
   const auto divisor = number_in(value.input(1));
   return divisor && *divisor != 0 ? std::optional(WithNumber{value.input(0), 1 / *divisor}) : std::nullopt;

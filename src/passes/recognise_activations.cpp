@@ -34,6 +34,11 @@ void collect_factors(Value value, Value x, int depth, Product& product) {
 std::optional<Cubic> as_cubic(Value value, Value x, int depth = 6) {
   if (value == x) return Cubic{0, 1, 0, 0};
   if (const auto number = number_in(value)) return Cubic{*number, 0, 0, 0};
+  if (const auto scaled = value.is(Op::Cast) && depth > 0 ? as_scaled(value) : std::nullopt) {
+    auto cubic = as_cubic(scaled->value, x, depth - 1);
+    for (int i = 0; i < 4 && cubic; ++i) (*cubic)[i] *= scaled->number;
+    return cubic;
+  }
   if (depth == 0 || !value.is(Op::Binary)) return std::nullopt;
   const auto a = as_cubic(value.input(0), x, depth - 1);
   auto b = as_cubic(value.input(1), x, depth - 1);

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from castiron._calling import StorageError
 from castiron._errors import InputError
 from castiron._torch.aliases import split_off_views
 from castiron._torch.axes import Axis
@@ -37,12 +38,11 @@ def compile_graph(
             f"the castiron backend has no option {unknown.pop()!r}; its options are {list(_OPTIONS)}."
         )
     fallback = options.pop("fallback", True)
-    compiled = CompiledGraph(
+    return CompiledGraph(
         graph,
         example_inputs,
         lambda home: make_settings(home, {"device": home or "cpu"} | options, fallback=fallback),
     )
-    return compiled
 
 
 class _Float:
@@ -105,7 +105,6 @@ class CompiledGraph:
         self._home = gpu_of([*examples, *(node.meta.get("example_value") for node in graph.graph.nodes)])
         self._instances: collections.OrderedDict[tuple[int, ...], _Instance] = collections.OrderedDict()
         self._lock = threading.RLock()
-        self.builds = 0
 
     @property
     def engines(self) -> list[TorchEngine]:
@@ -118,7 +117,13 @@ class CompiledGraph:
             instance = self._build(values, instance)
         if instance.engine is None:
             return self._original(*values)
-        results = instance.engine(**instance.arguments(values))
+        try:
+            results = instance.engine(**instance.arguments(values))
+        except StorageError as error:
+            if not instance.engine._settings.fallback:
+                raise
+            warnings.warn(f"Castiron leaves a call to PyTorch: {error}", stacklevel=2)
+            return self._original(*values)
         return self._finish(*values, *results) if self._finish else results
 
     def _build(self, values: Sequence[Any], old: "_Instance | None") -> "_Instance":
@@ -143,7 +148,6 @@ class CompiledGraph:
             ]
             while len(self._instances) > _INSTANCE_LIMIT:
                 self._instances.popitem(last=False)
-            self.builds += 1
             return instance
 
 

@@ -6,16 +6,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Node
 
 from castiron import _nest
 from castiron._convention import Convention
 from castiron._errors import InputError, UnsupportedError
 from castiron._torch import conditions
+from castiron._torch.complexes import is_complex, split_complexes
 from castiron._torch.export import Exported, user_inputs
 from castiron._torch.functional import functionalise
 from castiron._torch.ops import Converters
 from castiron._torch.rewrites import simplify
+from castiron._torch.tracing import exporting
 
 
 @dataclasses.dataclass
@@ -90,6 +93,12 @@ def capture(
         outputs.append(result)
 
     module.graph.output_node().args = (tuple(_as_nodes(module, outputs)),)
+    if any(map(is_complex, module.graph.nodes)):
+        with exporting(), detect_fake_mode([node.meta.get("val") for node in module.graph.nodes]):
+            paired = split_complexes(module, weights)
+        if any(position >= len(convention.outputs) for position in paired):
+            raise UnsupportedError("the model changes a complex input or buffer, which is not supported.")
+        convention.complexes = paired
     convention.reads_storage = simplify(module)
     outputs = list(module.graph.output_node().args[0])
     captured = Captured(
@@ -131,6 +140,9 @@ def _choose_outputs(captured: Captured, names: Sequence[str]) -> None:
     captured.outputs[:count] = [known[name] for name in names]
     leaves = tuple(_nest.Nest("array", position) for position in range(len(names)))
     convention.result = leaves[0] if len(names) == 1 else _nest.Nest("sequence", None, leaves, tuple)
+    convention.complexes = [
+        i for i, name in enumerate(names) if name in [convention.outputs[k] for k in convention.complexes]
+    ]
     convention.outputs = list(names)
     graph.output_node().args = (tuple(captured.outputs),)
     graph.eliminate_dead_code()

@@ -198,7 +198,19 @@ def _export_widened(
         except Exception as error:
             logging.getLogger("castiron").debug("the model needs its axes of size 1 as they are: %s", error)
     examples = [_example(leaf, own, False) for leaf, own in zip(leaves, axes, strict=True)]
-    return _export(model, convention, examples, axes, budget)
+    try:
+        return _export(model, convention, examples, axes, budget)
+    except TooIntricate:
+        raise
+    except Exception:
+        # A free size never broadcasts, even if it is 1.
+        fixed = [
+            [Axis(1) if size == 1 else axis for axis, size in zip(own, getattr(x, "shape", ()), strict=True)]
+            for x, own in zip(examples, axes, strict=True)
+        ]
+        if fixed == axes:
+            raise
+    return _export(model, convention, examples, fixed, budget)
 
 
 def export_module(

@@ -15,12 +15,12 @@ from castiron._torch import conditions
 from castiron._torch.export import Exported, describe_arguments, describe_result, user_inputs
 
 
-def load_file(path: str | os.PathLike[str], kind: str) -> Any:
+def load_file(path: str | os.PathLike[str], kind: str, extra_files: dict[str, str] | None = None) -> Any:
     """`kind` is "pt2" or "torchscript"."""
     try:
         with open(path, "rb") as file:
             if kind == "pt2":
-                return torch.export.load(file)
+                return torch.export.load(file, extra_files=extra_files)
             return torch.jit.load(file, map_location=None if torch.cuda.is_available() else "cpu")
     except Exception as error:
         raise ModelError(f"PyTorch {torch.__version__} cannot load {os.fspath(path)!r}: {error}") from error

@@ -37,3 +37,31 @@ def _define_recurrent(kind: str) -> None:
 
 for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
     _define_recurrent(_kind)
+
+# One axis of a Fourier transform. The last axis of x holds a real part, and maybe an imaginary one.
+_LIBRARY.define(
+    "fourier(Tensor x, int axis, SymInt? length, bool inverse, bool one_sided, int normalization) -> Tensor"
+)
+
+
+def _fourier_shape(x: Any, axis: int, length: Any, inverse: bool, one_sided: bool, normalization: int) -> Any:
+    shape = [*x.shape[:-1], 1 if one_sided and inverse else 2]
+    if one_sided:
+        shape[axis] = length if inverse else shape[axis] // 2 + 1
+    return x.new_empty(shape)
+
+
+def _fourier(x: Any, axis: int, length: Any, inverse: bool, one_sided: bool, normalization: int) -> Any:
+    signal = x[..., 0] if x.shape[-1] == 1 else torch.view_as_complex(x.contiguous())
+    transform = getattr(torch.fft, f"{'i' * inverse}{'r' * one_sided}fft")
+    y = transform(
+        signal,
+        length,
+        axis,
+        ("backward", "ortho", "forward")[2 - normalization if inverse else normalization],
+    )
+    return (torch.view_as_real(y) if y.is_complex() else y[..., None]).contiguous()
+
+
+_LIBRARY.impl("fourier", _fourier, "CompositeExplicitAutograd")
+torch.library.register_fake("castiron::fourier", _fourier_shape, lib=_LIBRARY)

@@ -34,6 +34,7 @@ class Settings:
     precision: str
     fallback: bool = True
     left_to_pytorch: Collection[str] = ()  # op names
+    modules_left_to_pytorch: Collection[str] = ()  # the qualified names of classes
     smallest_region: int = 1  # in ops on tensors
     weights: Weights = dataclasses.field(default_factory=Weights)
     converters: Converters = dataclasses.field(default_factory=Converters)
@@ -260,7 +261,14 @@ def find_refusals(captured: Captured, settings: Settings) -> dict[Node, str]:
     refused = {}
     for node in captured.module.graph.nodes:
         name = op_name(node.target) if node.op == "call_function" else ""
-        if {name, name.rpartition(".")[0] or name} & set(settings.left_to_pytorch):
+        classes = (
+            {cls for _, cls in (node.meta.get("nn_module_stack") or {}).values()}
+            if name and not _is_about_numbers(node)
+            else set()
+        )
+        if {name, name.rpartition(".")[0] or name} & set(settings.left_to_pytorch) or classes & set(
+            settings.modules_left_to_pytorch
+        ):
             refused[node] = "it was asked to run in PyTorch"
         elif reason := settings.converters.objection(node):
             refused[node] = reason

@@ -70,6 +70,14 @@ def _spell_sum(node: Node) -> None:
     node.replace_all_uses_with(total)
 
 
+def _mend_unique(node: Node) -> None:
+    """PyTorch 2.11 records the positions and counts with the dtype of the values."""
+    values, *others = node.meta["val"]
+    node.meta["val"] = (values, *(other.long() for other in others))
+    for user in node.users:
+        user.meta["val"] = node.meta["val"][user.args[1]]
+
+
 def simplify(module: GraphModule) -> bool:
     """Gives whether the graph reads storage, so that its answer depends on the strides of its inputs."""
     reads_storage = False
@@ -81,6 +89,8 @@ def simplify(module: GraphModule) -> bool:
                 part.graph.erase_node(node)
             elif node.target is torch.sym_sum:
                 _spell_sum(node)
+            elif node.target in (aten._unique2.default, aten.unique_dim.default):
+                _mend_unique(node)
             elif node.target is aten.as_strided.default:
                 _read_storage(node)
                 reads_storage = True

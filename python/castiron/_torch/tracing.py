@@ -93,8 +93,10 @@ class GeneralTrace(TorchFunctionMode):
         is_pytorchs = getattr(func, "namespace", "aten") == "aten" and (
             getattr(func, "__module__", None) or "torch"
         ).startswith("torch")
-        # The rank of a squeeze's result does depend on the answer.
-        with self._inside(name if is_pytorchs and "squeeze" not in name.replace("unsqueeze", "") else ""):
+        if name.startswith("squeeze"):  # here the answer decides the rank
+            with self._inside(""), _config.patch(backed_size_oblivious=False):
+                return func(*args, **(kwargs or {}))
+        with self._inside(name if is_pytorchs else ""):
             return SUBSTITUTES.get(func, func)(*args, **(kwargs or {}))
 
     def _charge(self) -> None:
@@ -187,6 +189,7 @@ def exporting(budget: float = math.inf) -> Iterator[GeneralTrace]:
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
+        warnings.filterwarnings("ignore", "Pred is a Python constant")  # in converted TorchScript
         warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
         try:
             yield trace

@@ -1,8 +1,9 @@
-// Matrix products and attention.
+// Matrix products, attention and Fourier transforms.
 #include <cmath>
 
 #include "builder/attention.hpp"
 #include "builder/einsum.hpp"
+#include "builder/fourier.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/product.hpp"
@@ -68,12 +69,25 @@ Value scaled_attention(const Arguments& arguments) {
   return matmul(cast(weights, v.dtype()), v);
 }
 
+// `normalization` divides by nothing, the root of the length, or the length.
+Value fourier(const Arguments& arguments) {
+  const Value x = as_row(arguments.self());
+  const int axis = arguments.axis("axis");
+  const Dim length = arguments.has("length") ? arguments.size("length") : x.size(axis);
+  const bool inverse = arguments.flag("inverse");
+  const Value y = fourier_transform(widen(x), axis, length, {inverse, arguments.flag("one_sided")});
+  const double exponent = (inverse ? 1 : 0) - 0.5 * static_cast<double>(arguments.integer("normalization"));
+  if (exponent == 0) return cast(y, x.dtype());
+  return cast(y * power(size_as(x.graph(), length, y.dtype()), scalar_like(y, exponent)), x.dtype());
+}
+
 }  // namespace
 
 void add_products(Ops& ops) {
   ops.add({"mm", "bmm", "matmul", "mv", "dot"}, numbers, {},
           [](const Arguments& arguments) { return matmul(arguments.self(), arguments.call().input(1)); });
   ops.add({"addmm", "addmv", "baddbmm"}, numbers, {"beta", "alpha"}, add_product);
+  ops.add({"castiron.fourier"}, floats, {"axis", "length", "inverse", "one_sided", "normalization"}, fourier);
   ops.add({"linear"}, numbers, {}, linear);
   // The path only chooses an order.
   ops.add({"einsum"}, numbers, {"equation", "path"}, [](const Arguments& arguments) {
