@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null),[cuda])
 # Lets ccache share results between checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test test-zoo test-models test-sanitizer bench-cpu bench-gpu bench-traffic lint format packages lint-packages clean
+.PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-sanitizer bench-cpu bench-gpu bench-traffic lint format packages lint-packages clean
 .PRECIOUS: .venv/%.installed
 
 build: .venv/build.installed
@@ -23,6 +23,12 @@ test: build .venv/test.installed
 	cmake --build build --target castiron_tests
 	build/tests/cpp/castiron_tests --gtest_brief=1
 	$(BIN)/python -m pytest --quiet -n auto --maxprocesses 8
+
+test-opinfo: build .venv/test.installed
+	$(BIN)/python bench/opinfo.py --jobs $$(nproc)
+
+bench-pytorch: build .venv/zoo.installed
+	$(BIN)/python bench/from_pytorch.py --device $(if $(GPU_EXTRA),cuda,cpu)
 
 test-zoo: build .venv/zoo.installed
 	$(BIN)/python -m pytest -m zoo

@@ -5,6 +5,7 @@ buffers that it is given. Each model is exported by processes of its own; then t
 """
 
 import argparse
+import functools
 import multiprocessing
 import statistics
 import tempfile
@@ -41,7 +42,9 @@ def export(name: str, device: str, folder: str, exported: Any) -> None:
 
 
 @torch.no_grad()
-def measure(name: str, arguments: argparse.Namespace, folder: str, exported: Any, ready: Any, turn: Any) -> list[Row]:
+def measure(
+    name: str, arguments: argparse.Namespace, folder: str, exported: Any, ready: Any, turn: Any
+) -> list[Row]:
     device, dtype = arguments.device, dtype_for(arguments.device)
     try:
         torch.set_num_threads(1)
@@ -60,11 +63,16 @@ def measure(name: str, arguments: argparse.Namespace, folder: str, exported: Any
         limit = ERROR_LIMITS[str(dtype).removeprefix("torch.")]
         for out, wanted in zip(outs, expected, strict=True):
             checked_error(out["output"].cpu(), wanted, limit, f"{name} from ONNX")
-        errors = [checked_error(ours(*call).cpu(), wanted, limit, name) for call, wanted in zip(calls, expected, strict=True)]
-        print(f"{name}: {ours.report.kernels} kernels from PyTorch, {peer.report.kernels} from ONNX", flush=True)
+        errors = [
+            checked_error(ours(*call).cpu(), wanted, limit, name)
+            for call, wanted in zip(calls, expected, strict=True)
+        ]
+        print(
+            f"{name}: {ours.report.kernels} kernels from PyTorch, {peer.report.kernels} from ONNX", flush=True
+        )
     finally:
         ready.wait()
-    clock, rows = milliseconds if device == "cuda" else host_milliseconds, []
+    clock, rows = functools.partial(milliseconds, repeats=20) if device == "cuda" else host_milliseconds, []
     with turn:
         for call, feed, out, error in zip(calls, feeds, outs, errors, strict=True):
             sides = [lambda call=call: ours(*call), lambda feed=feed, out=out: peer.run(feed, out=out)]
@@ -87,15 +95,24 @@ def print_host_time(device: str) -> None:
     *inputs, output = [(x.data_ptr(), flat._input_dtypes[0], x.shape, flat._device) for x in (a, b, y)]
     bound = flat._core.bind(inputs, (), 0)
     compiled = torch.compile(Add().eval(), backend="castiron")
-    sides = {"launch": lambda: bound.run([output]), "engine(a, b)": lambda: engine(a, b), "engine(a=a, b=b)": lambda: engine(a=a, b=b), "torch.compile": lambda: compiled(a, b)}
+    sides = {
+        "launch": lambda: bound.run([output]),
+        "engine(a, b)": lambda: engine(a, b),
+        "engine(a=a, b=b)": lambda: engine(a=a, b=b),
+        "torch.compile": lambda: compiled(a, b),
+    }
 
     def microseconds(call: Callable[[], object]) -> float:
         engine.synchronize()
         return statistics.median(host_milliseconds(call) for _ in range(200)) * 1e3
 
     assert all(side().eq(2).all() for side in list(sides.values())[1:])
-    launch, *others = medians_in_turns([lambda side=side: microseconds(side) for side in sides.values()], rounds=9)
-    beyond = ", ".join(f"{name} {own - launch:.1f}" for name, own in zip(list(sides)[1:], others, strict=True))
+    launch, *others = medians_in_turns(
+        [lambda side=side: microseconds(side) for side in sides.values()], rounds=9
+    )
+    beyond = ", ".join(
+        f"{name} {own - launch:.1f}" for name, own in zip(list(sides)[1:], others, strict=True)
+    )
     print(f"\nHost time in us: the launch takes {launch:.1f}; beyond that, {beyond}")
 
 
@@ -107,11 +124,17 @@ def main() -> None:
     arguments = parser.parse_args()
     if names := arguments.models:
         context = multiprocessing.get_context("spawn")
-        with tempfile.TemporaryDirectory() as folder, context.Manager() as manager, ProcessPoolExecutor(2 * len(names), context) as pool:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            context.Manager() as manager,
+            ProcessPoolExecutor(2 * len(names), context) as pool,
+        ):
             ready, turn = manager.Barrier(len(names)), manager.Lock()
             events = {name: manager.Event() for name in names}
             exports = [pool.submit(export, name, arguments.device, folder, events[name]) for name in names]
-            futures = [pool.submit(measure, name, arguments, folder, events[name], ready, turn) for name in names]
+            futures = [
+                pool.submit(measure, name, arguments, folder, events[name], ready, turn) for name in names
+            ]
             results = [future.result() for future in exports + futures]
         print_table([row for rows in results for row in rows or ()], "From ONNX")
     print_host_time(arguments.device)

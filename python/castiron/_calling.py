@@ -28,13 +28,12 @@ class Flat:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._tensor_type = None
-        if torch := sys.modules.get("torch"):
-            self._torch, self._tensor_type = torch, torch.Tensor
-            self._dtypes = [getattr(torch, name, None) for name in NAMES]
-            self._place = (
-                torch.device("cpu") if engine._device == HOST else torch.device("cuda", engine._device)
-            )
+        self._torch: Any = sys.modules.get("torch")
+        self._tensor_type = self._torch and self._torch.Tensor
+        self._dtypes = [getattr(self._torch, name, None) for name in NAMES]
+        self._place = self._torch and self._torch.device(
+            "cpu" if engine._device == HOST else f"cuda:{engine._device}"
+        )
 
     def run(
         self,
@@ -46,36 +45,33 @@ class Flat:
     ) -> list[Any]:
         """The results are of the kind `lead`, which by default is that of the first array."""
         engine = self.engine
-        is_plain = values and not out and stream is None and profile is None
+        is_plain = self._torch and values and not out and stream is None and profile is None
         if (
             is_plain
             and (lead is None or lead.device == engine._device)
-            and (results := self._run_in_place(values)) is not None
+            and (results := self.run_in_place(values)) is not None
         ):
             return results
         buffers = {engine._output_names[position]: buffer for position, buffer in (out or {}).items()}
         feed = dict(zip(engine._input_names, values, strict=True))
         return list(engine._execute(feed, buffers, stream, profile, lead or lead_of(values)).values())
 
-    def _run_in_place(self, values: Sequence[Any]) -> list[Any] | None:
-        core, device = self.engine._core, self.engine._device
-        inputs = []
-        for x, code in zip(values, self.engine._input_dtypes, strict=True):
-            if (
-                type(x) is not self._tensor_type
-                or x.dtype is not self._dtypes[code]
-                or x.device != self._place
-            ):
+    def run_in_place(self, values: Sequence[Any]) -> list[Any] | None:
+        """None unless every value can be read as it is. This is most of the host time of a call."""
+        torch, place, dtypes, engine = self._torch, self._place, self._dtypes, self.engine
+        device, inputs = engine._device, []
+        for x, code in zip(values, engine._input_dtypes):  # noqa: B905
+            if type(x) is not self._tensor_type or x.dtype is not dtypes[code] or x.device != place:
                 return None
-            if x.layout is not self._torch.strided or not x.is_contiguous() or x.is_neg():
+            if x.requires_grad or x.layout is not torch.strided or not x.is_contiguous() or x.is_neg():
                 return None
             inputs.append((x.data_ptr(), code, x.shape, device))
-        call = core.bind(
-            inputs, (), 0 if device == HOST else self._torch._C._cuda_getCurrentRawStream(device)
+        call = engine._core.bind(
+            inputs, (), 0 if device == HOST else torch._C._cuda_getCurrentRawStream(device)
         )
         results, outputs = [], []
         for code, shape in call.outputs():
-            results.append(y := self._torch.empty(shape, dtype=self._dtypes[code], device=self._place))
+            results.append(y := torch.empty(shape, dtype=dtypes[code], device=place))
             outputs.append((y.data_ptr(), code, shape, device))
         call.run(outputs)
         return results
@@ -136,7 +132,7 @@ class Program:
 
     def __init__(self, convention: Convention, flat: Any, states: list[Any]) -> None:
         self.convention, self.flat, self.states = convention, flat, states
-        self._is_pure = not (
+        self.is_pure = not (
             convention.writes
             or convention.numbers
             or convention.on_host
@@ -152,7 +148,7 @@ class Program:
         profile: Profile = None,
     ) -> list[Any]:
         """The leaves of the result."""
-        if self._is_pure:
+        if self.is_pure:
             return self._compute(leaves, out, stream, profile)
         convention, values = self.convention, [*leaves, *self.states]
         for name, x in zip(convention.inputs if convention.reads_storage else (), leaves, strict=False):

@@ -1,5 +1,7 @@
 """Architectures in their smallest real configurations. Each gives a model, and calls of three shapes."""
 
+import functools
+
 import torch
 import torchvision
 import transformers
@@ -135,3 +137,20 @@ def deeplab_v3():
     stem = nn.Sequential(nn.Conv2d(3, 16, 7, 4, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
     backbone = torchvision.models._utils.IntermediateLayerGetter(stem, {"3": "out"})
     return images(segmentation.DeepLabV3(backbone, segmentation.deeplabv3.DeepLabHead(16, 5)))
+
+
+def from_zoo(name):
+    keys = zoo.input_names(name) if name in zoo.TEXT else ["x"]
+    return zoo.build(name), [dict(zip(keys, zoo.inputs(name, *shape), strict=True)) for shape in TEXT_SHAPES]
+
+
+def from_torchvision(name, shapes=IMAGE_SHAPES, **options):
+    return images(torchvision.models.get_model(name, weights=None, **options), shapes)
+
+
+FULL_SIZE = {name: functools.partial(from_zoo, name) for name in zoo.MODELS} | {
+    "convnext_tiny": lambda: from_torchvision("convnext_tiny"),
+    "swin_t": lambda: from_torchvision("swin_t", [(n, 224, 224) for n in (1, 3, 2)]),
+    "mobilenet_v3_small": lambda: from_torchvision("mobilenet_v3_small"),
+    "deeplabv3": lambda: from_torchvision("deeplabv3_mobilenet_v3_large", weights_backbone=None),
+}

@@ -60,7 +60,12 @@ def test_an_example_of_size_one_stays_free():
 
 @pytest.mark.parametrize(
     "function",
-    [Branching(), lambda x: x + 1 if x.shape[0] > 1 else -x, lambda x: x.squeeze(), lambda x: x[:3] * x[:3].shape[0]],
+    [
+        Branching(),
+        lambda x: x + 1 if x.shape[0] > 1 else -x,
+        lambda x: x.squeeze(),
+        lambda x: x[:3] * x[:3].shape[0],
+    ],
     ids=["remainder", "one", "squeeze", "slice"],
 )
 def test_a_branch_on_a_size_exports_the_module_again(function):

@@ -1,19 +1,22 @@
+import contextlib
+
 import pytest
 import torch
 
 import castiron
-from devices import DEVICES, TUNED_DEVICES
+from devices import TUNED_DEVICES
 from pytorch.cases import CASES
-from pytorch.checking import check, check_calls, moved, place_of
+from pytorch.checking import assert_same, check, moved
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", TUNED_DEVICES)
 @pytest.mark.parametrize("name", CASES)
 def test_one_exported_program_serves_every_input(name, device):
     module, calls, dynamic_shapes = CASES[name]()
-    module = module.to(place_of(device))
-    program = torch.export.export(module, moved(calls[0], device), dynamic_shapes=dynamic_shapes)
-    check_calls(castiron.compile(program, device=device, fallback=False), module, calls, device)
+    program = torch.export.export(module, calls[0], dynamic_shapes=dynamic_shapes)
+    engine = castiron.compile(program, device=device, fallback=False)
+    for args in calls:
+        assert_same(engine(*moved(args, device)), moved(module(*args), device))
 
 
 @pytest.mark.parametrize("device", TUNED_DEVICES)
@@ -21,5 +24,7 @@ def test_one_exported_program_serves_every_input(name, device):
 @pytest.mark.parametrize("name", CASES)
 def test_a_module_is_exported_once(name, is_declared, device):
     module, calls, dynamic_shapes = CASES[name]()
-    engine = check(module, calls, device, dynamic_shapes=dynamic_shapes if is_declared else None)
+    # One case makes tensors without saying where.
+    with torch.device(device) if name.startswith("arange") else contextlib.nullcontext():
+        engine = check(module, calls, device, dynamic_shapes=dynamic_shapes if is_declared else None)
     assert len({program for _, program in engine._programs}) == 1

@@ -2,12 +2,13 @@
 
 import pytest
 import torch
+from transformers import AutoModel, AutoTokenizer
 
 import castiron
 from castiron._torch.export import describe_result
 from devices import TUNED_DEVICES, relative_error
 from pytorch.checking import moved, place_of
-from pytorch.models import MODELS
+from pytorch.models import FULL_SIZE, MODELS
 
 
 @torch.no_grad()
@@ -31,3 +32,23 @@ def check_model(model, calls, device):
 @pytest.mark.parametrize("name", MODELS)
 def test_small_model(name, device):
     assert check_model(*MODELS[name](), device).report.compilations == 1
+
+
+@pytest.mark.zoo
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_full_size_model(name, device):
+    assert check_model(*FULL_SIZE[name](), device).report.compilations == 1
+
+
+@pytest.mark.models
+@torch.no_grad()
+def test_what_a_tokenizer_gives_is_an_example_and_a_call():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
+    engine = castiron.compile(model, tokenizer(["One short text."], return_tensors="pt"), fallback=False)
+    batch = tokenizer(
+        ["A cat.", "A much longer sentence, which pads the first."], padding=True, return_tensors="pt"
+    )
+    assert relative_error(engine(**batch).last_hidden_state.numpy(), model(**batch)[0].numpy()) < 1e-4
+    assert engine.report.compilations == 1

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from castiron import _nest
 from castiron._arrays import HOST
 from castiron._calling import CalledEngine
-from castiron._convention import Convention
+from castiron._convention import Convention, by_name
 from castiron._engine import Report
-from castiron._errors import InputError
+from castiron._errors import InputError, ModelError, UnsupportedError
 from castiron._torch import axes
-from castiron._torch.program import TorchProgram
+from castiron._torch.program import REMEMBERED_SIZES, TorchProgram
 from castiron._torch.regions import Settings, as_traced
 
 _PROGRAM_LIMIT = 64
@@ -54,6 +55,8 @@ class TorchEngine(CalledEngine):
         # Each with a convention that leads to it.
         self._programs = [(first.convention, first)]
         self._compiler, self._settings, self._declared = compiler, settings, declared
+        # For calls with tensors alone, by their names and shapes: the program, and where its inputs are.
+        self._shortcuts: dict[Any, tuple[TorchProgram, list[int]]] = {}
         self._lock = threading.RLock()
         self._precision = settings.precision
         self._device_name, self._device = (
@@ -113,6 +116,27 @@ class TorchEngine(CalledEngine):
         else:
             engine = program.engines[0]
             engine.prepare({name: x.shape for name, x in zip(engine._input_names, values, strict=True)})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs the model as it was called itself, and gives what it gave."""
+        values = (*args, *kwargs.values())
+        key: Any = (*kwargs, *[x.shape if type(x) is torch.Tensor else None for x in values])
+        if shortcut := self._shortcuts.get(key):
+            program, order = shortcut
+            if not program.refused:
+                try:
+                    results = program.flat.run_in_place([values[position] for position in order])
+                except (ModelError, UnsupportedError):
+                    results = None  # the long way hands the node to PyTorch
+                if results is not None:
+                    return _nest.build(program.convention.result, results)
+        named = by_name(self._program.convention.positional, args, kwargs)
+        program, leaves = self._choose(named)
+        if program.is_pure and values and None not in key:
+            if len(self._shortcuts) == REMEMBERED_SIZES:
+                self._shortcuts.clear()
+            self._shortcuts[key] = program, list(map(list(named).index, program.convention.inputs))
+        return _nest.build(program.convention.result, program.run(leaves))
 
     def _find(self, named: dict[str, Any]) -> tuple[TorchProgram, list[Any]] | str:
         """The program that serves a call, and its inputs; or else what is wrong with the first."""

@@ -66,7 +66,7 @@ class DeferredEngine(Engine):
 
 
 class PiecewiseEngine(Engine):
-    """For a model whose Python depends on its data. torch.compile finds the graphs, and Python runs the rest."""
+    """For a model whose Python depends on its data. torch.compile finds the graphs between its branches."""
 
     def __init__(self, compiler: ModuleCompiler, named: dict[str, Any], reason: str) -> None:
         self._convention, self._examples = compiler.describe(named)

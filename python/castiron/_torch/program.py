@@ -21,7 +21,7 @@ from castiron._torch.capture import Captured
 from castiron._torch.ops import CODES, dtype_of, label, op_name
 from castiron._torch.regions import Settings, Split, axes_of, blame, find_refusals, listing, whole_source
 
-_REMEMBERED_SIZES = 4096
+REMEMBERED_SIZES = 4096
 
 
 def ports_of(values: Mapping[str, Any], declared: Declared) -> tuple[Port, ...]:
@@ -86,14 +86,14 @@ class TorchProgram(Program):
         names = self.convention.inputs
         for name, size, example in zip(names, sizes, self.examples, strict=True):
             if isinstance(example, torch.Tensor) and len(size) != example.ndim:
-                return f"input {name!r} has shape {list(size)}, but the model was exported for {example.ndim} axes"
+                return f"input {name!r} has shape {list(size)}, but the model takes {example.ndim} axes"
         if broken := self._first_broken(sizes):
             given = ", ".join(
                 f"{name} is {size if isinstance(size, int) else list(size)}"
                 for name, size in zip(names, sizes, strict=True)
             )
             return f"the model was exported for inputs with {conditions.readable(broken, names)}, but {given}"
-        if len(self._admitted) == _REMEMBERED_SIZES:
+        if len(self._admitted) == REMEMBERED_SIZES:
             self._admitted.clear()
         self._admitted.add(sizes)
         return None
@@ -102,8 +102,9 @@ class TorchProgram(Program):
         while True:
             if self.refused and not self._settings.fallback:
                 raise UnsupportedError(
-                    f"these ops are not supported:\n{listing(self.refused)}With fallback=True they run in PyTorch. "
-                    "`castiron.converter` teaches Castiron an op, and docs/operators.md lists those that it knows."
+                    f"these ops are not supported:\n{listing(self.refused)}"
+                    "With fallback=True they run in PyTorch. `castiron.converter` teaches Castiron an op, "
+                    "and docs/operators.md lists those that it knows."
                 )
             try:
                 if self.refused:

@@ -226,7 +226,7 @@ def save(module: Any, file_path: str | os.PathLike[str] = "", **ignored: Any) ->
 
 
 def load(file_path: str | os.PathLike[str] = "") -> CompiledModule:
-    """Reads what `save` wrote. An exported program is opened by PyTorch, so it must be one that you trust."""
+    """Reads what `save` wrote. PyTorch opens an exported program, so it must be one that you trust."""
     if _core.identify(os.fsencode(file_path))[1] != "pt2":
         return CompiledModule(castiron.load(file_path), {})
     extra = {_NOTES: ""}

@@ -24,8 +24,8 @@ def _samples(tensor: torch.Tensor) -> list[Any]:
 
 
 class Watch:
-    """PyTorch counts the writes to a tensor, but not those through `.data`, nor any to a tensor made in inference
-    mode. Samples catch those that change a tensor all over. On a GPU they would make every call wait."""
+    """PyTorch counts the writes to a tensor, but not those through `.data`, nor any to a tensor made in
+    inference mode. Samples catch those that change it all over. On a GPU they would make every call wait."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         self._uncounted = {position for position, tensor in enumerate(tensors) if tensor.is_inference()}
