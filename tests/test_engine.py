@@ -128,3 +128,13 @@ def test_a_forked_child_can_run_a_cpu_engine():
     if (child := os.fork()) == 0:
         os._exit(0 if np.array_equal(engine(**feeds[-1]), expected) else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_large_output_is_reused_only_once_nothing_refers_to_it():
+    engine = castiron.compile(model("g (float[N] x) => (float[N] y) { y = Neg(x) }"), device="cpu")
+    inputs = [np.full(1 << 19, value, np.float32) for value in range(6)]
+    whole, part, exported = engine(inputs[0]), engine(inputs[1])[5:], memoryview(engine(inputs[2]))
+    addresses = {engine(x).ctypes.data for x in inputs[3:]}
+    assert len(addresses) == 1
+    for value, kept in enumerate((whole, part, exported)):
+        np.testing.assert_array_equal(kept, -value)

@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "bindings.hpp"
@@ -42,10 +43,11 @@ class NumpyCaller {
       : engine_(engine),
         input_names_(std::move(input_names)),
         output_names_(std::move(output_names)),
-        dtypes_(std::move(dtypes)) {}
+        dtypes_(std::move(dtypes)),
+        blocks_(output_names_.size()) {}
 
   // None leaves the call to the general path, which also words the errors.
-  nb::object run(nb::handle feed) const {
+  nb::object run(nb::handle feed) {
     if (!PyDict_CheckExact(feed.ptr()) || PyDict_Size(feed.ptr()) != std::ssize(input_names_))
       return nb::none();
     std::vector<HeldBuffer> held(input_names_.size() + output_names_.size());
@@ -70,7 +72,7 @@ class NumpyCaller {
     std::vector<Array> outputs;
     outputs.reserve(output_names_.size());
     for (const Array& wanted : call.outputs().arrays) {
-      const nb::object array = allocate(wanted);
+      const nb::object array = allocate(wanted, blocks_[outputs.size()]);
       results[output_names_[outputs.size()]] = array;
       outputs.push_back(held[input_names_.size() + outputs.size()].hold(array, wanted.dtype).value());
     }
@@ -82,12 +84,32 @@ class NumpyCaller {
   }
 
  private:
+  using Blocks = std::array<nb::object, 2>;
+
   nb::handle numpy_dtype(DType dtype) const { return dtypes_[static_cast<int>(dtype)]; }
 
-  nb::object allocate(const Array& wanted) const {
+  // Fresh pages are slow to fault in, so a large result is a view of a block
+  // that is used again once the caller has let go of it. A loop holds one result while it makes the next.
+  nb::object free_block(int64_t size, Blocks& blocks) const {
+    for (nb::object& block : blocks) {
+      const int64_t room = block ? PyObject_Length(block.ptr()) : 0;
+      if (room < size || room / 2 > size) block.reset();
+    }
+    if (size < 1 << 20) return {};
+    for (const nb::object& block : blocks) {
+      if (block && Py_REFCNT(block.ptr()) == 1) return block;
+    }
+    nb::object block = empty_(size, numpy_dtype(DType::UInt8));
+    blocks = {block, blocks[0] ? blocks[0] : blocks[1]};
+    return block;
+  }
+
+  nb::object allocate(const Array& wanted, Blocks& blocks) const {
     const nb::object shape = nb::cast(wanted.shape);
     try {
-      return empty_(shape, numpy_dtype(wanted.dtype));
+      const nb::object block = free_block(wanted.byte_size(), blocks);
+      return block ? array_type_(shape, numpy_dtype(wanted.dtype), block)
+                   : empty_(shape, numpy_dtype(wanted.dtype));
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_MemoryError) && !error.matches(PyExc_ValueError)) throw;
     }
@@ -98,6 +120,7 @@ class NumpyCaller {
   std::vector<nb::object> input_names_;
   std::vector<nb::object> output_names_;
   std::vector<nb::object> dtypes_;  // by code
+  std::vector<Blocks> blocks_;      // by output. The GIL guards them
   nb::object array_type_ = nb::module_::import_("numpy").attr("ndarray");
   nb::object empty_ = nb::module_::import_("numpy").attr("empty");
   nb::object dtype_name_ = nb::steal(PyUnicode_InternFromString("dtype"));

@@ -93,6 +93,7 @@ class KernelTime:
     bytes: float
     arithmetic_seconds: float
     memory_seconds: float
+
 class SketchRow:
     operation: str
     type: str

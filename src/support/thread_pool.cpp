@@ -30,7 +30,7 @@ void relax(unsigned& spins) {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
-  if (++spins % 256 == 0) std::this_thread::yield();
+  if (++spins % 1024 == 0) std::this_thread::yield();
 }
 
 int64_t cgroup_cores() {
