@@ -9,7 +9,7 @@ GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null),[cuda])
 # Lets ccache share results between checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-sanitizer bench-cpu bench-gpu bench-traffic lint format packages lint-packages clean
+.PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-keras test-sanitizer bench-cpu bench-gpu bench-keras bench-traffic lint format packages lint-packages clean
 .PRECIOUS: .venv/%.installed
 
 build: .venv/build.installed
@@ -35,6 +35,12 @@ test-zoo: build .venv/zoo.installed
 
 test-models: build .venv/models.installed
 	$(BIN)/python -m pytest -m models
+
+test-keras: build .venv/test.installed
+	$(BIN)/python -m pytest -m keras
+
+bench-keras: build .venv/zoo.installed
+	$(BIN)/python bench/keras_cpu.py
 
 # Tuning repeats the kernels that the other tests run once.
 test-sanitizer: build .venv/test.installed

@@ -33,6 +33,8 @@ Quantized products are exact, but run on the float32 kernels, with their weights
 
 PyTorch's ops are those under "aten". It spells most others in these; see [pytorch.md](pytorch.md).
 
+TensorFlow's functions are inlined, so its calls are not listed; see [tensorflow.md](tensorflow.md).
+
 "Narrow" types are only moved and cast: float8, float6, float4, and 4-bit and 2-bit integers."""
 
 NARROW_FLOATS = (

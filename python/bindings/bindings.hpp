@@ -21,5 +21,7 @@ void bind_source(nanobind::module_& module);
 void bind_engine(nanobind::module_& module);
 void bind_numpy_caller(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);
+void bind_tensorflow(nanobind::module_& module);
+void bind_tensorflow_op(nanobind::module_& module);
 
 }  // namespace castiron::python

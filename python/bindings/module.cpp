@@ -58,4 +58,5 @@ NB_MODULE(_core, module) {
   castiron::python::bind_engine(module);
   castiron::python::bind_numpy_caller(module);
   castiron::python::bind_devices(module);
+  castiron::python::bind_tensorflow(module);
 }

@@ -1,5 +1,6 @@
 """Engines that are called as their model was: with nested arguments, some of which it may change."""
 
+import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -191,18 +192,18 @@ def _restore(dtype: int, shape: Sequence[int], data: bytes, device: int) -> Any:
 class CalledEngine(Engine):
     """An engine with one convention, as a file holds it."""
 
-    def __init__(self, core: _core.Engine) -> None:
+    def __init__(self, core: _core.Engine, convention: Convention | None = None) -> None:
         super().__init__(core)
-        convention = Convention.from_json(core.calling(), len(self.inputs), len(self.outputs))
+        convention = convention or Convention.from_json(core.calling(), len(self.inputs), len(self.outputs))
         saved = core.states()
         if saved.keys() != set(convention.states):
             raise ModelError("the engine file lacks the buffers that its model changes.")
         states = [_restore(*saved[name], self._device) for name in convention.states]
         self._program = Program(convention, Flat(Engine(core)), states)
-        self.inputs, self.outputs = (
-            self.inputs[: len(convention.inputs)],
-            self.outputs[: len(convention.outputs)],
-        )
+        self.inputs = self.inputs[: len(convention.inputs)]
+        # In the graph, an output cannot have the name of an input.
+        named = zip(self.outputs, convention.outputs, strict=False)
+        self.outputs = tuple(dataclasses.replace(port, name=name) for port, name in named)
         self._input_names, self._output_names = convention.inputs, convention.outputs
 
     def _calling(self) -> tuple[str, dict[str, _core.Tensor]]:

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import pathlib
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -29,6 +30,35 @@ def _as_pytorch(model: Any) -> Any:
     return load_file(os.fsdecode(path), kind)
 
 
+def _as_tensorflow(model: Any) -> Any:
+    """The function, module or Keras model that the model is or holds, or None. A GraphDef is not one."""
+    if not isinstance(model, str | os.PathLike):
+        roots = {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
+        is_own = roots & {"tensorflow", "keras", "tf_keras"} and type(model).__name__ != "GraphDef"
+        return model if is_own else None
+    path, kind = _core.identify(os.fsencode(model))
+    if kind not in ("saved_model", "keras"):
+        return None
+    if importlib.util.find_spec("tensorflow") is None:
+        raise UnsupportedError(
+            f"only TensorFlow can read {os.fsdecode(path)!r}. Run `pip install tensorflow`, or compile a "
+            "frozen GraphDef, which needs none."
+        )
+    from castiron._tensorflow.compiling import open_file
+
+    return open_file(os.fsdecode(path), kind)
+
+
+def _graph_def_in(source: bytes | _core.Source, is_path: bool) -> bytes | None:
+    """The model's bytes, if it is a GraphDef and there is a TensorFlow to fall back to."""
+    if not isinstance(source, bytes) or importlib.util.find_spec("tensorflow") is None:
+        return None
+    if not is_path:
+        return source if source.startswith(b"\n") else None  # the tag of its first node
+    path, kind = _core.identify(source)
+    return pathlib.Path(os.fsdecode(path)).read_bytes() if kind == "graphdef" else None
+
+
 def _refuse_options(kind: str, **given: Any) -> None:
     for name, value in given.items():
         if value is not None:
@@ -43,15 +73,19 @@ def source_of(model: Any) -> tuple[bytes | _core.Source, bool]:
         return bytes(model), False
     if isinstance(model, Builder):
         return model._source(), False
-    if type(model).__name__ == "ModelProto":
+    if type(model).__name__ in ("ModelProto", "GraphDef"):
         return model.SerializeToString(), False
     raise UnsupportedError(
-        "expected a model's path, ONNX as bytes or a ModelProto, or a PyTorch module or exported program, "
-        f"but got a {type(model).__name__}."
+        "expected a model's path, ONNX as bytes or a ModelProto, a PyTorch module or exported program, "
+        f"a TensorFlow concrete function or a Keras model, but got a {type(model).__name__}."
     )
 
 
-def source_to_inspect(model: Any) -> tuple[bytes | _core.Source, bool]:
+def source_to_inspect(model: Any, signature: str | None = None) -> tuple[bytes | _core.Source, bool]:
+    if (tensorflows := _as_tensorflow(model)) is not None:
+        from castiron._tensorflow.compiling import source_of_model
+
+        return source_of_model(tensorflows, signature), False
     if (pytorchs := _as_pytorch(model)) is None:
         return source_of(model)
     from castiron._torch.compiling import source_of_program
@@ -78,14 +112,16 @@ def compile(
     """Compiles a model into an engine that serves every input shape.
 
     Args:
-        model: A path, ONNX bytes or a `ModelProto`, a PyTorch module or exported program, or a `Builder`.
-        example_inputs: For a PyTorch module: a tensor, a tuple, or a mapping of keyword arguments.
+        model: A path, ONNX bytes or a `ModelProto`, a PyTorch module or exported program, a TensorFlow
+            concrete function or `GraphDef`, a Keras model, or a `Builder`.
+        example_inputs: For a PyTorch module: a tensor, a tuple, or a mapping of keyword arguments. Also
+            for a Keras model that does not declare its inputs.
         device: "cuda", "cuda:1", "cpu" or "reference". "auto" is the model's GPU, else any, else the CPU.
         precision: "exact" keeps every dtype. "tf32", "fp16" and "bf16" speed up float32 arithmetic on a GPU.
         keep_fp32: Globs of the names of nodes that "fp16" and "bf16" leave alone.
         shapes: Pins or names axes, as in `{"ids": ["batch", 128]}`.
         dynamic_shapes: For a PyTorch module, as in `torch.export`. By default every axis is free that can be.
-        signature: For a TensorFlow SavedModel. An ONNX model takes none.
+        signature: For a TensorFlow SavedModel. By default its only one, or "serving_default".
         outputs: The names of the values to return, which may be intermediate ones.
         fallback: Whether unsupported ops may run in the source framework. An ONNX model has none.
         threads: For the CPU. By default, every core that the process may use.
@@ -107,9 +143,24 @@ def compile(
 
         _refuse_options("a PyTorch model", signature=signature)
         return compile_torch(pytorchs, example_inputs, dynamic_shapes, options, fallback=fallback)
+    if (tensorflows := _as_tensorflow(model)) is not None:
+        from castiron._tensorflow.compiling import compile_tensorflow
+
+        _refuse_options("a TensorFlow model", dynamic_shapes=dynamic_shapes)
+        return compile_tensorflow(tensorflows, example_inputs, signature, options, fallback)
     source, is_path = source_of(model)
     _refuse_options(
-        "an ONNX model", example_inputs=example_inputs, dynamic_shapes=dynamic_shapes, signature=signature
+        "an ONNX model or a frozen graph",
+        example_inputs=example_inputs,
+        dynamic_shapes=dynamic_shapes,
+        signature=signature,
     )
-    core = _core.Engine(source, is_path, make_options(**options))
+    try:
+        core = _core.Engine(source, is_path, make_options(**options))
+    except UnsupportedError:
+        if not fallback or (graph_def := _graph_def_in(source, is_path)) is None:
+            raise
+        from castiron._tensorflow.compiling import compile_frozen_with_fallback
+
+        return compile_frozen_with_fallback(graph_def, options)
     return CalledEngine(core) if core.calling() and not outputs else Engine(core)

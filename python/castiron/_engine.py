@@ -50,6 +50,7 @@ class Report:
     fallback_ops: list[str]
     host_ops: list[str] = dataclasses.field(default_factory=list)
     fallback_reasons: dict[str, str] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def kernels(self) -> int:
@@ -59,13 +60,18 @@ class Report:
         kinds = ", ".join(f"{count} {kind}" for kind, count in self.kernel_kinds.items())
         reasons = "".join(f"\n  {op}: {reason}" for op, reason in self.fallback_reasons.items())
         ignored = self.precision != "exact" and not self.device.startswith("cuda")
+        notes = "".join(f"\nnote:          {note}" for note in self.notes)
         return (
-            f"device:        {self.device}\n"
-            f"precision:     {self.precision}{' (not reduced on this device)' if ignored else ''}\n"
-            f"kernels:       {self.kernels}{f' ({kinds})' if kinds else ''}\n"
-            f"compilations:  {self.compilations}\n"
-            f"fallback ops:  {', '.join(self.fallback_ops) or 'none'}{reasons}"
-        ) + (f"\non the host:   {', '.join(self.host_ops)}" if self.host_ops else "")
+            (
+                f"device:        {self.device}\n"
+                f"precision:     {self.precision}{' (not reduced on this device)' if ignored else ''}\n"
+                f"kernels:       {self.kernels}{f' ({kinds})' if kinds else ''}\n"
+                f"compilations:  {self.compilations}\n"
+                f"fallback ops:  {', '.join(self.fallback_ops) or 'none'}{reasons}"
+            )
+            + (f"\non the host:   {', '.join(self.host_ops)}" if self.host_ops else "")
+            + notes
+        )
 
 
 def _ports(fields: "list[_core._Port]") -> tuple[Port, ...]:

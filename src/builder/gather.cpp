@@ -2,6 +2,7 @@
 
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
+#include "builder/reduction.hpp"
 #include "ir/indexing.hpp"
 #include "support/error.hpp"
 
@@ -103,6 +104,18 @@ Value extend_axis(Value x, int axis, const Dim& before, const Dim& after, Border
     position = minimum(position, period - position);
   }
   return take(x, position, axis, {.checked = false});
+}
+
+Value sum_neighbours(Value x, int axis, int64_t before, int64_t after) {
+  Shape first(x.rank(), 0);
+  Shape last(x.rank(), 0);
+  first[axis] = before;
+  last[axis] = after;
+  const Shape windows = {x.size(axis), Dim(before) + after + 1};
+  const Value seen =
+      take(pad(x, first, last, scalar_like(x, 0)), iota(x.graph(), windows, 0) + iota(x.graph(), windows, 1),
+           axis, {.checked = false});
+  return squeeze(sum(seen, {axis + 1}), {axis + 1});
 }
 
 }  // namespace castiron

@@ -21,4 +21,7 @@ enum class Border : uint8_t { Edge, Reflect, Wrap };
 // Pads an axis with its own elements.
 Value extend_axis(Value x, int axis, const Dim& before, const Dim& after, Border border);
 
+// Each element's sum with so many of those before and after it along an axis, as far as there are any.
+Value sum_neighbours(Value x, int axis, int64_t before, int64_t after);
+
 }  // namespace castiron

@@ -140,7 +140,9 @@ class AxisResizer {
 
   Value interpolated(Value position) const {
     const Value below = unary(Function::Floor, position);
-    const Value fraction = cast(position - below, x_.dtype());
+    Value fraction = cast(position - below, x_.dtype());
+    if (const double steps = resizing_.fraction_steps; steps > 0)
+      fraction = unary(Function::Round, fraction * steps) / steps;
     Value total;
     Value weights;
     for (int tap = 1 - radius(); tap <= radius(); ++tap) {

@@ -35,6 +35,8 @@ struct Resizing {
   bool exclude_outside = false;
   // PyTorch and TensorFlow multiply by the inverse of the scale where ONNX divides, which rounds differently.
   bool multiplies = false;
+  // If not 0, a position between two pixels is rounded to one of so many, as a table of weights has them.
+  int fraction_steps = 0;
   // What a crop gives beyond the edge.
   double extrapolation = 0;
 };

@@ -7,6 +7,7 @@
 #include "import/native/converters.hpp"
 #include "import/onnx/converters.hpp"
 #include "import/scope.hpp"
+#include "import/tensorflow/converters.hpp"
 
 namespace castiron {
 
@@ -92,6 +93,7 @@ Registry::Converters Registry::converters() const {
 std::optional<std::string> Registry::objection(const SourceNode& node) const {
   const auto converter = find(node);
   if (!converter) return "there is no converter for it";
+  if (converter->objection) return converter->objection(node);
   if (converter->takes_any_attribute) return std::nullopt;
   for (const auto& [name, value] : node.attributes) {
     if (std::ranges::count(converter->attributes, name) == 0) {
@@ -108,6 +110,7 @@ Registry& registry() {
     native::add_converters(*filled);
     onnx::add_converters(*filled);
     aten::add_converters(*filled);
+    tensorflow::add_converters(*filled);
     return filled;
   }();
   return *all;

@@ -126,6 +126,8 @@ struct Converter {
   std::vector<std::string_view> attributes;  // a node with any other is refused
   std::function<Results(const Call&)> convert;
   bool takes_any_attribute = false;
+  // If given, it judges a node by more than its attributes' names, and says why it is refused.
+  std::function<std::optional<std::string>(const SourceNode&)> objection;
 };
 
 // Thread-safe.

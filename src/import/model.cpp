@@ -4,6 +4,7 @@
 #include "import/iron/file.hpp"
 #include "import/onnx/notes.hpp"
 #include "import/onnx/reader.hpp"
+#include "import/tensorflow/reader.hpp"
 #include "support/error.hpp"
 
 namespace castiron {
@@ -22,6 +23,7 @@ Model read_model_file(const std::string& path) {
   const FoundModel found = find_model(path);
   switch (found.kind) {
     case FileKind::Iron: return iron::read_file(found.path);
+    case FileKind::GraphDef: return {tensorflow::read_file(found.path)};
     // The ONNX reader can best say what is wrong with the rest, such as that it is truncated.
     case FileKind::Unknown:
     case FileKind::Onnx:
@@ -34,6 +36,7 @@ Model read_model_bytes(std::span<const std::byte> bytes) {
   const std::string subject = "the model";
   switch (const FileKind kind = identify(bytes, subject)) {
     case FileKind::Iron: return iron::read_bytes(bytes);
+    case FileKind::GraphDef: return {tensorflow::read_bytes(bytes)};
     case FileKind::Unknown:
     case FileKind::Onnx: return {onnx::read_bytes(bytes), onnx::read_notes(bytes)};
     default: needs_framework(kind, subject);

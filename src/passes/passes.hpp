@@ -24,11 +24,17 @@ GraphPtr recognise_attention(const Graph& graph);
 // Chooses layouts by moving transposes toward the outputs, where they meet their inverses and cancel.
 GraphPtr sink_transposes(const Graph& graph);
 
+// Makes the zeros around the input of a convolution or a pool its own padding.
+GraphPtr fold_padding(const Graph& graph);
+
 // Computes what depends on constants alone, unless the result would be much larger than they are.
 GraphPtr fold_constants(const Graph& graph, Evaluator& evaluator);
 
 // Moves the scales after a product or convolution, as a batch norm has them, into its weights.
 GraphPtr fold_scales(const Graph& graph);
+
+// Adds a bias to its product ahead of a reshape, so that merged products keep theirs as an epilogue.
+GraphPtr hoist_biases(const Graph& graph);
 
 // Joins products that share their left operand, such as the Q, K and V projections.
 // Weights of more than `most_elements` stay apart.

@@ -18,9 +18,11 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
   // With the transposes gone, a batch norm sits directly on its convolution, and folding makes its scale a
   // constant.
   graph = sink_transposes(*graph);
+  graph = fold_padding(*graph);
   graph = fold_constants(*graph, evaluator);
   graph = fold_scales(*graph);
   graph = fold_constants(*graph, evaluator);
+  graph = hoist_biases(*graph);
   graph = merge_products(*graph, options.most_merged);
 
   // Weights are rounded once, after all arithmetic on them, and only if they are seen to fit.

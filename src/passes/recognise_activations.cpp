@@ -39,6 +39,11 @@ std::optional<Cubic> as_cubic(Value value, Value x, int depth = 6) {
     for (int i = 0; i < 4 && cubic; ++i) (*cubic)[i] *= scaled->number;
     return cubic;
   }
+  if (depth > 0 && value.is(Function::Negate)) {
+    auto negated = as_cubic(value.input(0), x, depth - 1);
+    for (int i = 0; i < 4 && negated; ++i) (*negated)[i] = -(*negated)[i];
+    return negated;
+  }
   if (depth == 0 || !value.is(Op::Binary)) return std::nullopt;
   const auto a = as_cubic(value.input(0), x, depth - 1);
   auto b = as_cubic(value.input(1), x, depth - 1);
@@ -68,7 +73,7 @@ bool has_argument(Value call, Value x, const Cubic& expected) {
   const auto found = as_cubic(call.input(0), x);
   const double tolerance = x.dtype() == DType::BFloat16 ? 8e-3 : is_half(x.dtype()) ? 1e-3 : 1e-6;
   for (int i = 0; i < 4 && found; ++i) {
-    if (!(std::abs((*found)[i] - expected[i]) <= tolerance * expected[i])) return false;
+    if (!(std::abs((*found)[i] - expected[i]) <= tolerance * std::abs(expected[i]))) return false;
   }
   return found.has_value();
 }
@@ -80,9 +85,11 @@ std::optional<Function> activation_of(Value value, Value x) {
     return std::nullopt;
   const Value gate = product.factors[product.factors[0] == x ? 1 : 0];
   if (product.coefficient == 1 && gate.is(Function::Sigmoid) && gate.input(0) == x) return Function::Silu;
+  if (product.coefficient != 0.5 || x.dtype() == DType::Float64) return std::nullopt;
+  if (gate.is(Function::Erfc) && has_argument(gate, x, {0, -1 / std::numbers::sqrt2, 0, 0}))
+    return Function::Gelu;
   const auto shifted = with_number(gate, Function::Add);
-  if (product.coefficient != 0.5 || !shifted || shifted->number != 1 || x.dtype() == DType::Float64)
-    return std::nullopt;
+  if (!shifted || shifted->number != 1) return std::nullopt;
   const Value call = shifted->value;
   const double slope = std::sqrt(2 / std::numbers::pi);
   if (call.is(Function::Erf) && has_argument(call, x, {0, 1 / std::numbers::sqrt2, 0, 0}))

@@ -1,14 +1,12 @@
 #include <algorithm>
 
 #include "import/iron/description.hpp"
-#include "import/onnx/wire.hpp"
+#include "import/wire.hpp"
 #include "ir/limits.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron::iron {
 namespace {
-
-using onnx::Message;
 
 [[noreturn]] void needs_newer(const std::string& what) {
   fail(Fault::Unsupported, "it has {}, which this version of Castiron does not know. Upgrade Castiron.",

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <cmath>
 
+#include "builder/activations.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "import/onnx/converters.hpp"
@@ -21,26 +22,15 @@ struct Activation {
   Value (*apply)(Value, Parameters);
 };
 
-Value below_zero(Value x, Value negative_part) {
-  return select(less(x, scalar_like(x, 0)), negative_part, x);
-}
-
-Value elu(Value x, Parameters p) { return below_zero(x, unary(Function::Expm1, x) * p[0]); }
-
 Value hard_sigmoid(Value x, Parameters p) { return clamp(x * p[0] + p[1], 0, 1); }
-
-// Split at zero, so that the exponential cannot overflow.
-Value softplus(Value x, Parameters /*unused*/) {
-  return relu(x) + unary(Function::Log1p, unary(Function::Exp, -unary(Function::Abs, x)));
-}
 
 Value swish(Value x, Parameters p) { return x * unary(Function::Sigmoid, x * p[0]); }
 
 // Each of these is also an op.
 const std::vector<Activation>& activation_ops() {
   static const std::vector<Activation> all = {
-      {"LeakyRelu", {"alpha"}, {0.01F}, [](Value x, Parameters p) { return below_zero(x, x * p[0]); }},
-      {"Elu", {"alpha"}, {1}, elu},
+      {"LeakyRelu", {"alpha"}, {0.01F}, [](Value x, Parameters p) { return leaky_relu(x, p[0]); }},
+      {"Elu", {"alpha"}, {1}, [](Value x, Parameters p) { return elu(x, p[0]); }},
       {"Celu",
        {"alpha"},
        {1},
@@ -48,7 +38,7 @@ const std::vector<Activation>& activation_ops() {
       {"Selu",
        {"alpha", "gamma"},
        {1.67326319217681884765625, 1.05070102214813232421875},
-       [](Value x, Parameters p) { return elu(x, p) * p[1]; }},
+       [](Value x, Parameters p) { return elu(x, p[0]) * p[1]; }},
       {"ThresholdedRelu",
        {"alpha"},
        {1},
@@ -60,9 +50,9 @@ const std::vector<Activation>& activation_ops() {
        [](Value x, Parameters) {
          return x * hard_sigmoid(x, {1.0 / 6, 0.5});
        }},
-      {"Softplus", {}, {}, softplus},
-      {"Softsign", {}, {}, [](Value x, Parameters) { return x / (unary(Function::Abs, x) + 1.0); }},
-      {"Mish", {}, {}, [](Value x, Parameters p) { return x * unary(Function::Tanh, softplus(x, p)); }},
+      {"Softplus", {}, {}, [](Value x, Parameters) { return softplus(x); }},
+      {"Softsign", {}, {}, [](Value x, Parameters) { return softsign(x); }},
+      {"Mish", {}, {}, [](Value x, Parameters) { return x * unary(Function::Tanh, softplus(x)); }},
       {"Swish", {"alpha"}, {1}, swish}};
   return all;
 }

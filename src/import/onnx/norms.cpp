@@ -82,15 +82,9 @@ Value local_response_norm(const Call& call) {
   const Value x = widen(call.input(0));
   const auto size = call.attribute<int64_t>("size");
   if (size < 1 || x.rank() < 2) fail(Fault::Model, "cannot normalise {} over {} channels", x->type, size);
-  Shape before(x.rank(), 0);
-  Shape after(x.rank(), 0);
-  before[1] = (size - 1) / 2;
-  after[1] = size / 2;
-  const Shape windows = {x.size(1), size};
-  const Value squares =
-      take(pad(x * x, before, after, scalar_like(x, 0)),
-           iota(call.graph(), windows, 0) + iota(call.graph(), windows, 1), 1, {.checked = false});
-  const Value energy = squeeze(mean(squares, {2}), {2}) * call.real("alpha", 1e-4F) + call.real("bias", 1);
+  const Value energy = sum_neighbours(x * x, 1, (size - 1) / 2, size / 2) *
+                           (call.real("alpha", 1e-4F) / static_cast<double>(size)) +
+                       call.real("bias", 1);
   return cast(x / power(energy, scalar_like(x, call.real("beta", 0.75))), call.input(0).dtype());
 }
 

@@ -1,7 +1,7 @@
 // Field numbers are those of onnx.proto.
 #include "import/onnx/notes.hpp"
 
-#include "import/onnx/wire.hpp"
+#include "import/wire.hpp"
 #include "support/log.hpp"
 
 namespace castiron::onnx {

@@ -6,7 +6,7 @@
 #include "import/onnx/element_type.hpp"
 #include "import/onnx/functions.hpp"
 #include "import/onnx/tensor_reader.hpp"
-#include "import/onnx/wire.hpp"
+#include "import/wire.hpp"
 #include "ir/limits.hpp"
 #include "support/error.hpp"
 

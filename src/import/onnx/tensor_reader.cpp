@@ -6,7 +6,7 @@
 
 #include "import/file_kind.hpp"
 #include "import/onnx/element_type.hpp"
-#include "import/onnx/wire.hpp"
+#include "import/wire.hpp"
 #include "ir/limits.hpp"
 #include "support/arithmetic.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
@@ -32,6 +33,7 @@ struct Thresholds {
   float overlap;
   bool has_least_score;
   float least_score;
+  float variance;
 };
 
 Extents kept_boxes(const float* corners, std::span<const float> scores, const Thresholds& thresholds) {
@@ -56,30 +58,60 @@ Extents kept_boxes(const float* corners, std::span<const float> scores, const Th
   return positions;
 }
 
+// Leaves each kept box's last score in `scores`.
+Extents softly_kept_boxes(const float* corners, std::span<float> scores, const Thresholds& thresholds) {
+  Extents candidates(scores.size());
+  std::iota(candidates.begin(), candidates.end(), 0);
+  Extents positions;
+  while (std::ssize(positions) < thresholds.limit) {
+    std::erase_if(candidates, [&](int64_t box) { return !(scores[box] > thresholds.least_score); });
+    if (candidates.empty()) break;
+    const auto best = std::ranges::max_element(candidates, {}, [&](int64_t box) { return scores[box]; });
+    const Box kept(corners + 4 * positions.emplace_back(*best));
+    candidates.erase(best);
+    for (const int64_t box : candidates) {
+      const float overlap = intersection_over_union(Box(corners + 4 * box), kept);
+      scores[box] *= std::exp(-0.5F / thresholds.variance * overlap * overlap);
+    }
+  }
+  return positions;
+}
+
 Data suppress(Host& host, const Data& data) {
   const Tensor boxes = host.read(data[0]);
-  const Tensor scores = host.read(data[1]);
-  const auto real = [&](int position) { return static_cast<float>(host.read(data[position]).at(0).real()); };
-  const Thresholds thresholds{host.read(data[2]).at(0).integer(), real(3), data.size() > 4,
-                              data.size() > 4 ? real(4) : 0};
+  Tensor scores = host.read(data[1]).copy();
+  const auto real = [&](size_t position) {
+    return position < data.size() ? static_cast<float>(host.read(data[position]).at(0).real()) : 0;
+  };
+  const Thresholds thresholds{host.read(data[2]).at(0).integer(), real(3), data.size() > 4, real(4), real(5)};
   const int64_t classes = scores.shape()[1];
   const int64_t count = scores.shape()[2];
   Extents rows;
+  std::vector<float> kept_scores;
   for (int64_t list = 0; list < scores.shape()[0] * classes; ++list) {
-    const int64_t box_list = boxes.shape().size() == 4 ? list : list / classes;
-    for (const int64_t box : kept_boxes(
-             reinterpret_cast<const float*>(boxes.data()) + box_list * count * 4,
-             {reinterpret_cast<const float*>(scores.data()) + list * count, static_cast<size_t>(count)},
-             thresholds))
+    const float* corners = reinterpret_cast<const float*>(boxes.data()) +
+                           (boxes.shape().size() == 4 ? list : list / classes) * count * 4;
+    const std::span own(reinterpret_cast<float*>(scores.mutable_data()) + list * count, count);
+    for (const int64_t box : thresholds.variance > 0 ? softly_kept_boxes(corners, own, thresholds)
+                                                     : kept_boxes(corners, own, thresholds)) {
       rows.insert(rows.end(), {list / classes, list % classes, box});
+      kept_scores.push_back(own[box]);
+    }
   }
+  Tensor last_scores(DType::Float32, {std::ssize(kept_scores)});
+  std::ranges::copy(kept_scores, reinterpret_cast<float*>(last_scores.mutable_data()));
   return {host_datum(Tensor::of_integers(rows).reshaped({std::ssize(rows) / 3, 3}),
-                     std::make_shared<const Outline>(Outline{{{}, {3}}}))};
+                     std::make_shared<const Outline>(Outline{{{}, {3}}})),
+          host_datum(std::move(last_scores))};
 }
 
 }  // namespace
 
 Value suppress_overlaps(const Call& call, const Suppressing& suppressing) {
+  return soften_overlaps(call, suppressing, {}).rows;
+}
+
+Kept soften_overlaps(const Call& call, const Suppressing& suppressing, Value variance) {
   const Value boxes = suppressing.boxes;
   const Value scores = suppressing.scores;
   if (scores.rank() != 3 || (boxes.rank() != 3 && boxes.rank() != 4))
@@ -92,7 +124,9 @@ Value suppress_overlaps(const Call& call, const Suppressing& suppressing) {
                                   cast(reshape(suppressing.limit, {}), DType::Int64),
                                   reshape(suppressing.overlap, {})};
   if (suppressing.least_score) arguments.push_back(reshape(suppressing.least_score, {}));
-  return call.suspend({arguments, {}, suppress, true})[0];
+  if (variance) arguments.push_back(reshape(variance, {}));
+  const std::vector<Value> kept = call.suspend({arguments, {}, suppress, true});
+  return {kept[0], with_size(kept[1], 0, kept[0].size(0), "the scores")};
 }
 
 }  // namespace castiron

@@ -16,4 +16,13 @@ struct Suppressing {
 // [kept, 3], with the best first within a class and ties in the order of the boxes.
 Value suppress_overlaps(const Call& call, const Suppressing& suppressing);
 
+struct Kept {
+  Value rows;    // as above
+  Value scores;  // float32
+};
+
+// If `variance` is positive, a kept box does not remove those that it overlaps, but multiplies their scores
+// by exp(-overlap^2 / (2 * variance)). `least_score` must be given.
+Kept soften_overlaps(const Call& call, const Suppressing& suppressing, Value variance);
+
 }  // namespace castiron

@@ -8,7 +8,7 @@
 
 #include "support/utf8.hpp"
 
-namespace castiron::onnx {
+namespace castiron {
 
 class Message {
  public:
@@ -58,4 +58,4 @@ inline std::pair<std::string, std::string> read_entry(Message message) {
   return entry;
 }
 
-}  // namespace castiron::onnx
+}  // namespace castiron

@@ -1,0 +1,1 @@
+"""The TensorFlow front end. Importing any module of it imports TensorFlow."""

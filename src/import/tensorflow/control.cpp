@@ -1,0 +1,130 @@
+// Branches, loops and assertions.
+#include <algorithm>
+#include <cmath>
+
+#include "builder/reduction.hpp"
+#include "import/staged/loop.hpp"
+#include "import/tensorflow/converters.hpp"
+
+namespace castiron::tensorflow {
+namespace {
+
+// A scalar is true unless it is zero, and anything else unless it is empty.
+Value truth_of(Value x) {
+  return x.rank() == 0 ? cast(x, DType::Bool) : scalar(x.graph(), DType::Bool, is_empty(x) ? 0 : 1);
+}
+
+bool is_true(Value condition) { return integer_contents(reshape(condition, {}))[0] != 0; }
+
+// Each branch that calls take gets its own variant of the stage.
+std::vector<Value> take_branch(const Call& call, std::string_view name) {
+  return call.invoke(call.attribute<Routine>(name), {call.inputs().begin() + 1, call.inputs().end()});
+}
+
+// An index that is out of range stands for the last branch.
+std::vector<Value> case_op(const Call& call) {
+  const int64_t count = std::ssize(call.node().attributes);
+  const Dim index = size_input(call, 0);
+  int64_t chosen = 0;
+  while (chosen < count - 1 && !call.graph().assumptions().decide(same(index, chosen), std::nullopt))
+    ++chosen;
+  return take_branch(call, text("branches_{}", chosen));
+}
+
+Value proceeds(const Call& call, const Routine& condition, const std::vector<Value>& variables) {
+  const std::vector<Value> results = call.invoke(condition, variables);
+  if (results.size() != 1) fail(Fault::Model, "the loop's condition gives {} values", results.size());
+  return truth_of(results[0]);
+}
+
+// Puts the first of `changed` in the places of the variables that the body changes.
+std::vector<Value> updated(std::vector<Value> variables, const Extents& carried,
+                           std::span<const Value> changed) {
+  if (changed.size() < carried.size())
+    fail(Fault::Model, "the loop's body gives {} values, not {}", changed.size(), carried.size());
+  for (size_t i = 0; i < carried.size(); ++i) variables[carried[i]] = changed[i];
+  return variables;
+}
+
+std::vector<Value> while_op(const Call& call) {
+  const auto condition = call.attribute<Routine>("cond");
+  const auto carried = call.attribute<Extents>("carried");
+  const std::vector<Value>& variables = call.inputs();
+  Looping looping{.proceed = proceeds(call, condition, variables)};
+  Extents fixed;
+  for (int64_t i = 0; i < std::ssize(variables); ++i) {
+    const bool is_carried = std::ranges::binary_search(carried, i);
+    (is_carried ? looping.state : looping.captures).push_back(variables[i]);
+    if (!is_carried) fixed.push_back(i);
+  }
+  if (looping.state.size() != carried.size() || !std::ranges::is_sorted(carried))
+    fail(Fault::Model, "it has no variables {}", carried);
+  looping.body = [condition, carried, fixed, body = call.attribute<Routine>("body")](const Call& step) {
+    const std::span given = std::span(step.inputs()).subspan(1);
+    const std::vector<Value> before = updated(updated(std::vector<Value>(given.size()), carried, given),
+                                              fixed, given.subspan(carried.size()));
+    std::vector<Value> results = step.invoke(body, before);
+    results.insert(results.begin(), proceeds(step, condition, updated(before, carried, results)));
+    return results;
+  };
+  return updated(variables, carried, loop(call, looping));
+}
+
+std::string summary(const Tensor& tensor, int64_t most) {
+  std::vector<std::string> elements;
+  for (int64_t i = 0; i < std::min(most < 0 ? INT64_MAX : most, tensor.count()); ++i)
+    elements.push_back(to_string(tensor.at(i)));
+  if (std::ssize(elements) < tensor.count()) elements.emplace_back("...");
+  return text("{}", elements);
+}
+
+// The error is raised by the calls that get here, and not while compiling, which may only have guessed so.
+// The data's first elements go where a word of the message is "".
+void raise_when_run(const Call& call, const std::vector<std::string>& message, std::vector<Value> data) {
+  const auto action = [message, most = call.integer("summarize", 3)](Host& host, const Data& values) -> Data {
+    std::vector<std::string> words = message;
+    size_t next = 0;
+    for (std::string& word : words) {
+      if (word.empty() && next < values.size()) word = summary(host.read(values[next++]), most);
+    }
+    fail(Fault::Input, "assertion failed: {}", join(words, " "));
+  };
+  call.suspend({std::move(data), {}, action});
+}
+
+std::vector<Value> assert_op(const Call& call) {
+  if (!is_true(call.input(0))) {
+    raise_when_run(
+        call,
+        call.optional_attribute<std::vector<std::string>>("message").value_or(std::vector<std::string>()),
+        {call.inputs().begin() + 1, call.inputs().end()});
+  }
+  return {};
+}
+
+Value check_numerics(const Call& call) {
+  const Value x = call.input(0);
+  const Value is_finite = less(unary(Function::Abs, x), scalar_like(x, INFINITY));
+  const Value verdict = call.suspend({{reduce(Function::Minimum, is_finite, axis_range(0, x.rank()))}})[0];
+  if (!is_true(verdict))
+    raise_when_run(call, {call.attribute<std::string>("message") + ": the tensor has NaN or infinite values"},
+                   {});
+  return x;
+}
+
+}  // namespace
+
+void add_control(Ops& ops) {
+  ops.add({"If", "StatelessIf"}, any_value, {"then_branch", "else_branch"}, [](const Call& call) {
+    return take_branch(call, is_true(truth_of(call.input(0))) ? "then_branch" : "else_branch");
+  });
+  ops.add({"Case", "StatelessCase"}, any_value, {"branches_*"}, case_op);
+  ops.add({"While", "StatelessWhile"}, any_value, {"cond", "body", "carried", "parallel_iterations"},
+          while_op);
+  ops.add({"Assert"}, bools, {"message", "summarize"}, assert_op);
+  ops.add({"CheckNumerics"}, floats, {"message"}, check_numerics);
+  // It has no outputs, so whatever it reads is kept.
+  ops.add({"NoOp"}, any_value, {}, [](const Call& /*call*/) { return std::vector<Value>(); });
+}
+
+}  // namespace castiron::tensorflow

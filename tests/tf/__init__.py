@@ -1,0 +1,1 @@
+"""TensorFlow functions, each with the calls to try. Importing a module of it may import TensorFlow."""
