@@ -25,6 +25,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
+include(cmake/sanitize.cmake)
 
 add_library(castiron_warnings INTERFACE)
 target_compile_options(castiron_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
@@ -41,7 +42,10 @@ target_link_libraries(castiron_core PUBLIC castiron_dependencies PRIVATE castiro
 # Code that runs once for each model is optimised lightly, which shortens the build.
 set(cold_sources ${sources})
 list(FILTER cold_sources INCLUDE REGEX "src/(builder|import|passes|schedule|backend/cuda)/")
-set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+if(NOT CASTIRON_SANITIZE)
+  set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+endif()
+speed_up_sanitized_build(castiron_core)
 
 include(cmake/library.cmake)
 if(CASTIRON_PYTHON)
