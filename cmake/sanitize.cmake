@@ -6,7 +6,7 @@ if(CASTIRON_SANITIZE STREQUAL "address")
   add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function
                       -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only")
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0 -gline-tables-only")
 elseif(CASTIRON_SANITIZE STREQUAL "thread")
   add_compile_options(-fsanitize=thread)
   add_link_options(-fsanitize=thread)
@@ -15,7 +15,7 @@ elseif(CASTIRON_SANITIZE)
   message(FATAL_ERROR "CASTIRON_SANITIZE must be address or thread")
 endif()
 
-# Parsing the standard headers would be most of the build.
+# Unoptimised, these builds are several times quicker, and parsing the standard headers would be most of them.
 function(speed_up_sanitized_build target)
   if(CASTIRON_SANITIZE)
     target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <cmath> <deque> <functional> <map> <memory>

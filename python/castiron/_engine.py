@@ -76,7 +76,7 @@ class Report:
 
 def _ports(fields: "list[_core._Port]") -> tuple[Port, ...]:
     def axis_of(port: str, position: int, size: int | None, name: str) -> int | str:
-        return size if size is not None else name or f"{port}[{position}]"
+        return size if size is not None else name or f"{repr(port)[1:-1]}[{position}]"
 
     return tuple(
         Port(

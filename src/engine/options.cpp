@@ -27,6 +27,17 @@ void override_shape(SourcePort& input, const std::vector<SourceAxis>& axes) {
   }
 }
 
+// An axis's name is only a label, and is printed without quotes.
+void forget_unprintable_axes(SourceGraph& source) {
+  for (std::vector<SourcePort>* ports : {&source.inputs, &source.outputs}) {
+    for (SourcePort& port : *ports) {
+      for (SourceAxis& axis : port.shape ? std::span(*port.shape) : std::span<SourceAxis>()) {
+        if (escaped(axis.name) != axis.name) axis.name.clear();
+      }
+    }
+  }
+}
+
 bool provides(const SourceGraph& source, const std::string& name) {
   return source.weights.contains(name) || std::ranges::count(source.inputs, name, &SourcePort::name) > 0 ||
          std::ranges::any_of(source.nodes, [&](const SourceNode& node) {
@@ -61,6 +72,7 @@ void settle_options(Options& options, Notes& notes) {
 }
 
 void apply_options(SourceGraph& source, const Options& options) {
+  forget_unprintable_axes(source);
   for (const auto& [name, axes] : options.shapes) {
     const auto input = std::ranges::find(source.inputs, name, &SourcePort::name);
     if (input == source.inputs.end()) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "support/text.hpp"
+
 namespace castiron {
 
 std::vector<std::string> names_read(const SourceNode& node) {
@@ -44,6 +46,11 @@ LastReads last_reads(const SourceGraph& graph) {
   }
   for (const SourcePort& output : graph.outputs) last[output.name] = count;
   return last;
+}
+
+std::string escaped(std::string_view name) {
+  const std::string quoted = quote(name);
+  return quoted.substr(1, quoted.size() - 2);
 }
 
 void prune(SourceGraph& source) {

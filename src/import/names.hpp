@@ -29,6 +29,9 @@ std::vector<std::string> parameter_names(const SourceGraph& graph);
 using LastReads = std::unordered_map<std::string, int>;
 LastReads last_reads(const SourceGraph& graph);
 
+// As `quote`, without the quotes.
+std::string escaped(std::string_view name);
+
 // Drops the nodes that no output needs. A node with no outputs is a check, and stays.
 void prune(SourceGraph& source);
 

@@ -22,7 +22,9 @@ void check_limits(const std::string& name, Value value) {
 
 }  // namespace
 
-std::string describe_node(const SourceNode& node) { return text("node {} ({})", quote(node.name), node.op); }
+std::string describe_node(const SourceNode& node) {
+  return text("node {} ({})", quote(node.name), escaped(node.op));
+}
 
 void Scope::define(const std::string& name, Value value) {
   check_limits(name, value);

@@ -4,6 +4,7 @@
 
 #include "builder/sources.hpp"
 #include "import/expression.hpp"
+#include "import/names.hpp"
 #include "ir/limits.hpp"
 #include "support/error.hpp"
 
@@ -32,7 +33,7 @@ Dim Signature::dim_for(const SourceAxis& axis, Symbol symbol) {
   if (can_share && twin != last) return twin->second;
   std::string name = can_share && first == last ? axis.name
                                                 : text(symbol.is_element ? "{}({})" : "{}[{}]",
-                                                       inputs_[symbol.input].label, symbol.position);
+                                                       escaped(inputs_[symbol.input].label), symbol.position);
   symbols_.push_back(symbol);
   Dim dim = Dim::symbol(static_cast<int>(symbols_.size()) - 1, std::move(name), symbol.range);
   if (can_share) named_.emplace(axis.name, dim);

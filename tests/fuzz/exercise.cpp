@@ -23,10 +23,12 @@ std::optional<std::vector<Tensor>> small_inputs(const Engine& engine) {
   std::vector<Tensor> tensors;
   for (const SourcePort& port : engine.inputs()) {
     Extents shape;
-    for (const SourceAxis& axis : port.shape.value_or(std::vector<SourceAxis>(1))) shape.push_back(axis.size.value_or(2));
+    for (const SourceAxis& axis : port.shape.value_or(std::vector<SourceAxis>(1)))
+      shape.push_back(axis.size.value_or(2));
     if (checked_product(shape) > 4096) return std::nullopt;
     Tensor& tensor = tensors.emplace_back(port.dtype.value(), shape);
-    for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, Scalar::from_integer(tensor.dtype(), (i + 1) % 3));
+    for (int64_t i = 0; i < tensor.count(); ++i)
+      tensor.set(i, Scalar::from_integer(tensor.dtype(), (i + 1) % 3));
   }
   return tensors;
 }
@@ -36,14 +38,17 @@ Array array_of(Tensor& tensor) { return {tensor.mutable_data(), tensor.dtype(), 
 // The most elements that a value of the stages that need no data has, where free sizes are 2.
 int64_t largest_value(Model model, const Options& options) {
   int64_t largest = 0;
-  const bool is_complete = Compiler(std::move(model), options).rehearse([&](const Cursor&, const Imported& stage) {
-    const Binding twos(stage.graph->assumptions().symbol_count(), 2);
-    for (const Node& node : stage.graph->nodes()) {
-      int64_t work = product(node.type.shape).evaluate(twos);
-      if (const auto* window = std::get_if<Window>(&node.attributes)) work = checked_multiply(work, checked_product(window->size));
-      largest = std::max(largest, work);
-    }
-  }).has_value();
+  const bool is_complete = Compiler(std::move(model), options)
+                               .rehearse([&](const Cursor&, const Imported& stage) {
+                                 const Binding twos(stage.graph->assumptions().symbol_count(), 2);
+                                 for (const Node& node : stage.graph->nodes()) {
+                                   int64_t work = product(node.type.shape).evaluate(twos);
+                                   if (const auto* window = std::get_if<Window>(&node.attributes))
+                                     work = checked_multiply(work, checked_product(window->size));
+                                   largest = std::max(largest, work);
+                                 }
+                               })
+                               .has_value();
   return is_complete ? largest : INT64_MAX;
 }
 
@@ -63,7 +68,8 @@ void compile_and_run(Model model) {
   const Engine::Call call = engine.bind(arguments, 0);
   std::vector<Tensor> results;
   std::vector<Array> outputs;
-  for (const Array& output : call.outputs().arrays) outputs.push_back(array_of(results.emplace_back(output.dtype, output.shape)));
+  for (const Array& output : call.outputs().arrays)
+    outputs.push_back(array_of(results.emplace_back(output.dtype, output.shape)));
   call.run(outputs);
 }
 

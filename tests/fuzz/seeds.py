@@ -17,11 +17,15 @@ LARGEST = 6000
 
 
 def with_constant_integers(test):
-    """The model with its integer inputs made weights, so that the compiler sees the axes and sizes in them."""
+    """The model with its integer inputs made weights, so that the compiler sees the sizes in them."""
     model = onnx.ModelProto()
     model.CopyFrom(test.model)
     for port, value in zip(model.graph.input, plain(list(test.data_sets[0][0])), strict=False):
-        if isinstance(value, np.ndarray) and (value.dtype == np.int64 or value.size <= 4) and value.dtype != object:
+        if (
+            isinstance(value, np.ndarray)
+            and (value.dtype == np.int64 or value.size <= 4)
+            and value.dtype != object
+        ):
             model.graph.initializer.append(onnx.numpy_helper.from_array(value, port.name))
     return model
 
@@ -30,7 +34,9 @@ def onnx_models():
     """Two tests of each set of ops and attributes."""
     seen = {}
     for test in node_tests():
-        kind = frozenset((node.op_type, *sorted(a.name for a in node.attribute)) for node in test.model.graph.node)
+        kind = frozenset(
+            (node.op_type, *sorted(a.name for a in node.attribute)) for node in test.model.graph.node
+        )
         seen[kind] = seen.get(kind, 0) + 1
         if seen[kind] <= 2:
             yield with_constant_integers(test) if seen[kind] == 1 else test.model

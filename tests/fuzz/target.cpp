@@ -77,7 +77,8 @@ void collect(std::vector<Field>& message, std::vector<Spot>& spots) {
 }
 
 int64_t telling_number(Random& random) {
-  static constexpr std::array<int64_t, 10> edges = {100, 65536, INT32_MAX, INT32_MIN, 1LL << 32, 1LL << 40, 1LL << 62, INT64_MAX, INT64_MIN, -100};
+  static constexpr std::array<int64_t, 10> edges = {100,       65536,     INT32_MAX, INT32_MIN, 1LL << 32,
+                                                    1LL << 40, 1LL << 62, INT64_MAX, INT64_MIN, -100};
   return random() % 3 == 0 ? edges[random() % edges.size()] : static_cast<int64_t>(random() % 14) - 3;
 }
 
@@ -102,7 +103,9 @@ void mutate(std::vector<Field>& message, Random& random) {
   const Spot spot = spots[random() % spots.size()];
   const auto at = spot.message->begin() + static_cast<int64_t>(spot.position);
   // A field with the same tag usually means the same: another op's name, another value's, another shape.
-  std::erase_if(spots, [&](const Spot& other) { return other.field().tag != at->tag || other.field().wire != at->wire; });
+  std::erase_if(spots, [&](const Spot& other) {
+    return other.field().tag != at->tag || other.field().wire != at->wire;
+  });
   const Field kin = spots[random() % spots.size()].field();
   switch (random() % 6) {
     case 0: spot.message->erase(at); break;
@@ -110,7 +113,8 @@ void mutate(std::vector<Field>& message, Random& random) {
     case 2: *at = kin; break;
     default:
       at->number = telling_number(random);
-      if (at->wire == Wire::length_delimited && (at->fields.empty() || random() % 4 == 0)) change_bytes(*at, random);
+      if (at->wire == Wire::length_delimited && (at->fields.empty() || random() % 4 == 0))
+        change_bytes(*at, random);
   }
 }
 
