@@ -8,8 +8,14 @@ CXX_FILES = $$(git ls-files '*.cpp' '*.hpp' '*.cuh' '*.c' '*.h')
 GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null),[cuda])
 # Lets ccache share results between checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
+FUZZ_SECONDS ?= 900
 
 .PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-keras test-sanitizer bench-cpu bench-gpu bench-keras bench-traffic lint format packages lint-packages clean
+.PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-sanitizer bench-cpu bench-gpu bench-traffic lint format packages lint-packages clean
+.PHONY: build demo test test-zoo test-models test-sanitizer bench-cpu bench-gpu bench-traffic lint format packages lint-packages clean
+.PHONY: test-asan-tsan test-long fuzz bench-conformance bench-latency clang-packages
 .PRECIOUS: .venv/%.installed
 
 build: .venv/build.installed
@@ -41,6 +47,33 @@ test-keras: build .venv/test.installed
 
 bench-keras: build .venv/zoo.installed
 	$(BIN)/python bench/keras_cpu.py
+test-long: build .venv/test.installed
+	CASTIRON_RANDOM_GRAPHS=20000 $(BIN)/python -m pytest -n auto tests/test_random_graphs.py -k 'not compile'
+	CASTIRON_ENDURANCE=10 $(BIN)/python -m pytest tests/test_endurance.py tests/test_gpu_limits.py
+
+build/%/build.ninja: | packages clang-packages
+	cmake -S . -B $(@D) -GNinja -DCMAKE_CXX_COMPILER=clang++-14 -DCASTIRON_SANITIZE=$* -DCASTIRON_TESTS=ON \
+	  -DCASTIRON_PYTHON=OFF
+
+# The sanitizers of Clang 14 cannot cope with the widest address randomisation of newer kernels.
+UNRANDOMISED := $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+test-asan-tsan: build/address/build.ninja build/thread/build.ninja
+	cmake --build build/address --target castiron_tests castiron_fuzzer -j $$(nproc)
+	$(UNRANDOMISED) build/address/tests/cpp/castiron_tests --gtest_brief=1
+	cmake --build build/thread --target castiron_tests -j $$(nproc)
+	$(UNRANDOMISED) build/thread/tests/cpp/castiron_tests --gtest_brief=1 --gtest_filter='Threads.*'
+
+fuzz: build .venv/test.installed build/address/build.ninja
+	cmake --build build/address --target castiron_fuzzer
+	PYTHONPATH=tests:bench $(BIN)/python tests/fuzz/seeds.py build/corpus
+	for corpus in build/corpus/*/; do \
+	  $(UNRANDOMISED) build/address/tests/cpp/castiron_fuzzer $$corpus -artifact_prefix=build/ -max_len=8000 \
+	    -timeout=60 -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
+
+bench-conformance bench-latency: bench-%: build .venv/test.installed
+	$(BIN)/python bench/$*.py
 
 # Tuning repeats the kernels that the other tests run once.
 test-sanitizer: build .venv/test.installed
@@ -66,6 +99,9 @@ format: lint-packages .venv/lint.installed
 
 packages:
 	@scripts/install-packages.sh $(PACKAGES)
+
+clang-packages:
+	@scripts/install-packages.sh clang-14 libclang-rt-14-dev
 
 lint-packages:
 	@scripts/install-packages.sh clang-format-14 clang-tidy-14

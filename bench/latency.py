@@ -1,4 +1,4 @@
-"""The latency of one thread's calls at a shape that it has seen, alone and while another thread meets new shapes."""
+"""The latency of one thread at a shape that it has seen, alone and while another meets new shapes."""
 
 import argparse
 import threading

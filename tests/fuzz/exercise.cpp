@@ -4,6 +4,12 @@
 #include "import/iron/file.hpp"
 #include "support/cancel.hpp"
 
+// Asking for too much memory is an error that we report, as it is without the sanitizer.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
+  return "allocator_may_return_null=1";
+}
+
 namespace castiron::fuzz {
 namespace {
 

@@ -1,4 +1,4 @@
-"""Writes a corpus for each reader, from the test models: `python tests/fuzz/seeds.py FOLDER`."""
+"""Writes a corpus for each reader, from the test models. `make fuzz` runs it."""
 
 import contextlib
 import sys
@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-
-sys.path[:0] = [str(Path(__file__).parents[2] / folder) for folder in ("tests", "bench")]
 
 import castiron
 from conformance import node_tests, plain
