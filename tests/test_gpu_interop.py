@@ -110,3 +110,25 @@ def test_tuning_is_right_and_remembered(name, tmp_path):
         assert relative_error(engine(**feed), oracle(source)(feeds[-1])["y"]) < 4e-3
         stamps.append((compiled, {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}))
     assert stamps[0][0] < len(stamps[0][1]) and stamps[1][1] == stamps[0][1]
+
+
+def sum_engine():
+    return castiron.compile(model("g (float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"), device="cuda")
+
+
+def test_a_pinned_input_may_be_reused_when_the_call_returns(torch):
+    engine, zeros = sum_engine(), torch.zeros(1000, device="cuda")
+    pinned = torch.ones(1000).pin_memory()
+    engine(zeros, pinned)
+    torch.cuda._sleep(10**8)
+    result = engine(zeros, pinned)
+    pinned.zero_()
+    assert result.sum().item() == 1000
+
+
+def test_a_call_inside_the_callers_graph_capture_is_refused(torch):
+    engine, ones = sum_engine(), torch.ones(8, device="cuda")
+    engine(ones, ones)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(castiron.InputError, match="being captured"):
+        engine(ones + 1, ones)
+    assert engine(ones, ones).sum().item() == 16

@@ -74,6 +74,7 @@ Launch plan_blas_product(const Kernel& kernel, const std::optional<View>& bias,
   const int64_t m = shape[1];
   const int64_t k = shape[2];
   const int64_t n = kernel.operands[1].shape[2].evaluate(binding);
+  if (std::max({batch, m, k, n}) > INT32_MAX) return {};
   const auto matrix = [&](const View& view, int64_t rows, int64_t columns, int64_t stride,
                           int64_t batch_stride) {
     return Matrix{view.buffer, byte_offset(view, dtype, binding),

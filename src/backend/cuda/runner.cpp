@@ -52,6 +52,7 @@ class CudaRunner : public Runner {
   void run(const Invocation& invocation) override {
     const Current current(device_);
     const auto stream = reinterpret_cast<Handle>(invocation.stream);
+    refuse_capture(stream);
     Plan& plan = reserve(invocation.binding);
     // The arena is shared by all of this runner's runs, so one on another stream waits its turn.
     if (stream != std::exchange(last_stream_, stream)) driver().wait_for_event(stream, finished_.get(), 0);
@@ -153,6 +154,22 @@ class CudaRunner : public Runner {
     forget_graphs(plan);
   }
 
+  // A caller's graph would go on using this runner's memory after it had moved, or passed to another thread.
+  static void refuse_capture(Handle stream) {
+    int status = 0;
+    if (driver().capture_status.status(stream, &status) != 0 || status == 0) return;
+    fail(Fault::Input,
+         "the stream is being captured into a CUDA graph. Call the engine outside the capture: it replays "
+         "graphs of its own.");
+  }
+
+  // A copy from ordinary host memory has read its source when it returns. One from pinned memory has not.
+  static bool is_pinned(const Array& array) {
+    unsigned flags = 0;
+    return array.device == Array::host && array.byte_size() > 0 &&
+           driver().host_flags.status(&flags, array.data) == 0;
+  }
+
   static void copy_if_staged(Address to, Address from, const Array& array, Handle stream) {
     if (to != from && array.byte_size() > 0) driver().copy(to, from, array.byte_size(), stream);
   }
@@ -182,6 +199,9 @@ class CudaRunner : public Runner {
     }
     for (size_t i = 0; i < invocation.inputs.size(); ++i)
       copy_if_staged(callers_[i], address_of(invocation.inputs[i].data), invocation.inputs[i], stream);
+    if (std::ranges::count(invocation.outputs, Array::host, &Array::device) == 0 &&
+        std::ranges::any_of(invocation.inputs, is_pinned))
+      driver().synchronize_stream(stream);
     return callers_;
   }
 
