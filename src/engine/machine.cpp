@@ -1,5 +1,7 @@
 #include "engine/machine.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
 #include <charconv>
@@ -21,10 +23,11 @@ struct Choice {
   std::string warning;
 };
 
-// Whether the machine has an NVIDIA display or 3D controller that nobody has chosen to hide.
+// Whether the machine has NVIDIA's driver, or a display or 3D controller of theirs, and nobody has hidden it.
 bool has_gpu_hardware() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (visible != nullptr && (*visible == '\0' || std::string_view(visible) == "-1")) return false;
+  if (dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr) return true;
   const auto word_in = [](const std::filesystem::path& file) {
     std::string word;
     std::ifstream(file) >> word;
