@@ -12,10 +12,9 @@ export CCACHE_NOHASHDIR := 1
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 FUZZ_SECONDS ?= 900
 
-.PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-keras test-sanitizer bench-cpu bench-gpu bench-keras bench-traffic lint format packages lint-packages clean
-.PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-sanitizer bench-cpu bench-gpu bench-traffic lint format packages lint-packages clean
-.PHONY: build demo test test-zoo test-models test-sanitizer bench-cpu bench-gpu bench-traffic lint format packages lint-packages clean
-.PHONY: test-asan-tsan test-long fuzz bench-conformance bench-latency clang-packages
+.PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-keras test-sanitizer bench-cpu
+.PHONY: bench-gpu bench-keras bench-traffic lint format packages lint-packages clean test-asan-tsan
+.PHONY: test-long fuzz bench-conformance bench-latency clang-packages
 .PRECIOUS: .venv/%.installed
 
 build: .venv/build.installed
