@@ -54,11 +54,11 @@ def test_its_engine_file_does_too(name):
 
 
 @pytest.mark.parametrize("lowered", [False, True])
-@pytest.mark.parametrize("name", [*CONTROL_FLOW, "nested_calls_with_variables", "movement"])
+@pytest.mark.parametrize("name", [*CONTROL_FLOW, "switch_case", "nested_calls_with_variables", "movement"])
 def test_its_frozen_graph_does_too(name, lowered):
     function, calls = recorded(name)
     graph, names = freeze(function, lowered)
-    assert (b"Merge" in graph) == (lowered and name in CONTROL_FLOW)
+    assert (b"Merge" in graph) == (name == "switch_case" or (lowered and name in CONTROL_FLOW))
     check(castiron.compile(graph, device="cpu", fallback=False), calls, names)
 
 

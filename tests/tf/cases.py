@@ -1,4 +1,4 @@
-from tf import control, layers, operators, reported  # noqa: F401
+from tf import control, images, layers, operators, reported, windows  # noqa: F401
 from tf.building import CASES
 
 __all__ = ["CASES"]

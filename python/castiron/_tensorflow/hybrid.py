@@ -73,7 +73,7 @@ class Hybrid:
     def remainder(self, contents: list[dict[str, Any]] | None = None) -> Graph:
         """The graph with a node for each segment. `contents` has the attribute that holds each engine."""
         graph = self.graph
-        moved, owners, nodes = {}, {}, dict(graph.nodes)
+        moved, owners, nodes = dict[str, str](), dict[str, str](), dict(graph.nodes)
         for number, segment in enumerate(self.segments):
             name = f"CastironEngine_{number}"
             while name in nodes:

@@ -23,7 +23,7 @@ from castiron._tensorflow.graph import (
 # These compute nothing, so they count neither towards a segment's size nor as a fallback.
 PLUMBING = {"Const", "Placeholder", "Identity", "IdentityN", "NoOp", "StopGradient"}
 _VARIABLE_READS = {"ReadVariableOp", "ResourceGather", "VariableShape"}
-_LOWERED = {"Enter": 1, "Switch": 1, "Exit": -1, "Merge": -1}
+_LOWERED = {"Enter": 1, "Switch": 1, "_SwitchN": 1, "Exit": -1, "Merge": -1}
 
 
 @dataclasses.dataclass

@@ -22,6 +22,7 @@ bool is_among(std::string_view word, const Words& words) { return std::ranges::c
 Words output_names(const std::string& op) {
   static const std::map<std::string_view, Words> table = {
       {"TopKV2", {"values", "indices"}},
+      {"MaxPoolWithArgmax", {"output", "argmax"}},
       {"Unique", {"y", "idx"}},
       {"UniqueWithCounts", {"y", "idx", "count"}},
       {"NonMaxSuppressionV4", {"selected_indices", "valid_outputs"}},
@@ -54,7 +55,7 @@ void add_type(NodeDef& node, const std::string& name, int64_t code) {
   if (is_among(name, {"T", "Tparams", "SrcT", "Ta", "Tvalues"})) {
     node.attributes["T"] = type_name(code);
   } else if (is_among(name, {"dtype", "DstT", "Tb", "Tout", "out_type", "output_type", "out_idx",
-                             "element_dtype", "index_type", "type"})) {
+                             "element_dtype", "index_type", "type", "Targmax"})) {
     node.attributes[name] = type_name(code);
   }
 }

@@ -186,6 +186,11 @@ void add_images(Ops& ops) {
   add_resize("ResizeNearestNeighbor", Interpolation::Nearest);
   add_resize("ResizeBilinear", Interpolation::Linear);
   add_resize("ResizeBicubic", Interpolation::Cubic);
+  ops.add({"AdjustContrastv2"}, floats, {}, [](const Call& call) {
+    const Value x = widen(call.input(0));
+    const Value level = mean(x, normalise_axes({-3, -2}, x.rank()));
+    return cast((x - level) * call.input(1) + level, call.input(0).dtype());
+  });
   ops.add({"ResizeArea"}, numbers, {"align_corners"}, resize_by_area);
   ops.add({"ScaleAndTranslate"}, numbers, {"kernel_type", "antialias"}, scale_and_translate);
   ops.add({"CropAndResize"}, numbers, {"method", "extrapolation_value"}, crop_and_resize);

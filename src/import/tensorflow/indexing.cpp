@@ -1,4 +1,5 @@
 // Ops that read or write at computed positions, and those that find positions.
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -89,6 +90,52 @@ Value reduce_segments(const Call& call, Function function) {
   return slice(scatter(full(graph, start, shape), {rows}, data, function), 0, 1, INT64_MAX);
 }
 
+// The ids are sorted, so the last says how many segments there are. One with no rows gives 0.
+Value sum_sorted_segments(const Call& call, bool averages) {
+  const Value ids = cast(from_front(ranked_input(call, 1, 1)), DType::Int64);
+  const Value data = widen(with_size(call.input(0), 0, ids.size(0), "the data"));
+  Graph& graph = call.graph();
+  Shape shape = data.shape();
+  const Value last = maximum(reduce(Function::Maximum, ids, {0}), size_scalar(graph, -1));
+  shape[0] = symbolic_contents(call.suspend({{last + 1.0}})[0])[0];
+  const auto total = [&](Value terms, const Shape& result) {
+    return scatter(full(graph, Scalar::from_integer(data.dtype(), 0), result), {ids}, terms, Function::Add);
+  };
+  Value y = total(data, shape);
+  std::fill(shape.begin() + 1, shape.end(), 1);
+  if (averages) y = y / maximum(total(scalar_like(y, 1), shape), scalar_like(y, 1));
+  return cast(y, call.input(0).dtype());
+}
+
+// Each row of a matrix has bins of its own. Values beyond them go to one more, which is dropped.
+Value count_bins(const Call& call) {
+  Graph& graph = call.graph();
+  Value values = call.input(0);
+  const Value weights = call.input(2);
+  const bool by_rows = call.node().op == "DenseBincount" && values.rank() == 2;
+  if (!by_rows) values = reshape(values, {1, values.count()});
+  const Dim size = size_input(call, 1);
+  const bool is_binary = call.flag("binary_output");
+  const Value terms =
+      is_binary || is_empty(weights) ? scalar_like(weights, 1) : reshape(weights, values.shape());
+  const Value bins = minimum(cast(from_front(values), DType::Int64), size_scalar(graph, size));
+  const Value counts =
+      scatter(full(graph, Scalar::from_integer(weights.dtype(), 0), {values.size(0), size + 1}),
+              {iota(graph, values.shape(), 0), bins}, terms, is_binary ? Function::Maximum : Function::Add);
+  const Value kept = slice_exactly(counts, 1, 0, size);
+  return by_rows ? kept : squeeze(kept, {0});
+}
+
+Value bucketize(const Call& call) {
+  const Value x = call.input(0);
+  const auto boundaries = call.attribute<std::vector<double>>("boundaries");
+  Tensor limits(x.dtype() == DType::Float64 ? x.dtype() : DType::Float32, {std::ssize(boundaries)});
+  for (int64_t i = 0; i < limits.count(); ++i)
+    limits.set(i, Scalar::from_real(limits.dtype(), boundaries[i]));
+  const Value is_below = less(unsqueeze(cast(x, limits.dtype()), {x.rank()}), constant(call.graph(), limits));
+  return squeeze(sum(cast(unary(Function::Not, is_below), DType::Int32), {x.rank()}), {x.rank()});
+}
+
 Value where(const Call& call) {
   const Value x = call.input(0);
   if (x.rank() == 0)
@@ -150,6 +197,10 @@ void add_indexing(Ops& ops) {
   add_segments("UnsortedSegmentProd", Multiply);
   add_segments("UnsortedSegmentMin", Minimum);
   add_segments("UnsortedSegmentMax", Maximum);
+  ops.add({"SegmentSum"}, numbers, {}, [](const Call& call) { return sum_sorted_segments(call, false); });
+  ops.add({"SegmentMean"}, numbers, {}, [](const Call& call) { return sum_sorted_segments(call, true); });
+  ops.add({"Bincount", "DenseBincount"}, numbers, {"binary_output"}, count_bins);
+  ops.add({"Bucketize"}, numbers, {"boundaries"}, bucketize);
   ops.add({"Where"}, all_dtypes, {}, where);
   ops.add({"TopKV2"}, numbers, {"sorted", "index_type"}, top_k);
   ops.add({"Unique", "UniqueWithCounts"}, all_dtypes, {"out_idx"}, unique);

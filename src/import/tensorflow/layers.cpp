@@ -52,6 +52,23 @@ Value local_response_norm(const Call& call) {
   return cast(x / power(energy, scalar_like(x, call.real("beta", 0.5))), call.input(0).dtype());
 }
 
+// As quantization-aware training leaves it. The range is nudged so that zero is one of the levels.
+Value fake_quantize(const Call& call) {
+  const Value x = call.input(0);
+  const int64_t bits = call.integer("num_bits", 8);
+  if (bits < 2 || bits > 16) fail(Fault::Model, "'num_bits' is {}, but must be from 2 to 16", bits);
+  const double first = call.flag("narrow_range") ? 1 : 0;
+  const double last = (1 << bits) - 1;
+  const bool has_inputs = static_cast<bool>(call.optional_input(1));
+  const Value low = has_inputs ? call.input(1) : scalar_like(x, call.real("min", -6));
+  const Value high = has_inputs ? call.input(2) : scalar_like(x, call.real("max", 6));
+  const Value step = (high - low) / (last - first);
+  const Value zero = unary(Function::Floor, clamp(-low / step + first, first, last) + 0.5);
+  const Value inside = minimum(maximum(x, (-zero + first) * step), (-zero + last) * step);
+  const Value levels = unary(Function::Floor, inside * (scalar_like(x, last - first) / (high - low)) + 0.5);
+  return select(equal(low, high), scalar_like(x, 0), levels * step);
+}
+
 }  // namespace
 
 void add_layers(Ops& ops) {
@@ -66,6 +83,8 @@ void add_layers(Ops& ops) {
           [](const Call& call) { return call.input(0) + per_channel(call, 1); });
   ops.add({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}, floats,
           {"epsilon", "data_format", "is_training", "exponential_avg_factor"}, batch_norm);
+  ops.add({"FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"}, floats,
+          {"min", "max", "num_bits", "narrow_range"}, fake_quantize);
   ops.add({"LRN"}, floats, {"depth_radius", "bias", "alpha", "beta"}, local_response_norm);
 }
 

@@ -1,4 +1,4 @@
-// Freezing lowers If and While by default. A branch's inputs then pass through a Switch each, and its results
+// Freezing lowers If, Case and While. A branch's inputs then pass through a Switch each, and its results
 // through a Merge. A loop's variable goes Enter, Merge, Switch, and from there to an Exit, or through the
 // body and a NextIteration back to the Merge.
 #include <algorithm>
@@ -10,6 +10,8 @@
 
 namespace castiron::tensorflow {
 namespace {
+
+bool is_switch(const NodeDef& node) { return node.op == "Switch" || node.op == "_SwitchN"; }
 
 class Raiser {
  public:
@@ -72,7 +74,7 @@ class Raiser {
     int depth = 0;
     for (const Edge& input : node.inputs) depth = std::max(depth, depths_[input.node]);
     for (const std::string& control : node.controls) depth = std::max(depth, depths_[control]);
-    if (node.op == "Enter" || (node.op == "Switch" && producer(node, 1, "LoopCond") == nullptr)) ++depth;
+    if (node.op == "Enter" || (is_switch(node) && producer(node, 1, "LoopCond") == nullptr)) ++depth;
     if (node.op == "Exit" || (node.op == "Merge" && producer(node, 1, "NextIteration") == nullptr)) --depth;
     if (depth < 0) refuse(node);
     return depth;
@@ -142,18 +144,19 @@ class Raiser {
     library_[node.functions[role]] = std::move(inner);
   }
 
-  // Each Merge becomes an If of its own. What several share is merged again as the graph is built.
+  // Each Merge becomes an If or a Case of its own. What several share is merged again as the graph is built.
   NodeDef branch(const NodeDef& merge) {
-    if (merge.inputs.size() != 2) refuse(merge);
+    if (merge.inputs.empty()) refuse(merge);
     NodeDef node{merge.name, "If", {Edge()}};
     node.types.resize(1);
-    const auto is_gate = [&](const NodeDef& one) { return one.op == "Switch" && depths_[one.name] == 1; };
+    const auto is_gate = [&](const NodeDef& one) { return is_switch(one) && depths_[one.name] == 1; };
     int side = -1;
     const auto boundary = [&](const Edge& one) -> std::optional<std::string> {
       if (depths_[one.node] == 0) return argument_for(node, one, 1);
       const NodeDef& gate = *nodes_.at(one.node);
       if (!is_gate(gate)) return std::nullopt;
       side = one.output;
+      node.op = gate.op == "Switch" ? "If" : "Case";
       node.inputs[0] = edge(gate, 1);
       node.controls.insert(node.controls.end(), gate.controls.begin(), gate.controls.end());
       return argument_for(node, edge(gate, 0), 1);
@@ -166,13 +169,20 @@ class Raiser {
     };
     std::map<int, FunctionDef> sides;
     for (const Edge& result : merge.inputs) sides[side_of({result}, {})].results = {result};
-    if (!sides.contains(0) || !sides.contains(1)) refuse(merge);
+    const int count = static_cast<int>(merge.inputs.size());
+    if (std::ssize(sides) != count || sides.contains(-1) || sides.rbegin()->first != count - 1 ||
+        (node.op == "If" && count != 2))
+      refuse(merge);
     for (const std::string& control : merge.controls)
       sides[side_of({}, {control})].controls.push_back(control);
-    for (const int one : {0, 1})
+    for (int one = 0; one < count; ++one)
       sides[one] = region(node, sides[one].results, sides[one].controls, boundary, is_gate);
-    attach(node, "else_branch", std::move(sides[0]), 1);
-    attach(node, "then_branch", std::move(sides[1]), 1);
+    for (int one = 0; one < count; ++one) {
+      const std::string role = node.op == "Case" ? text("branches_{}", one)
+                               : one == 0        ? "else_branch"
+                                                 : "then_branch";
+      attach(node, role, std::move(sides[one]), 1);
+    }
     return node;
   }
 

@@ -135,6 +135,18 @@ Value pool(const Call& call, bool is_average) {
                        }));
 }
 
+// The positions count through an image's pixels and channels, or through the whole batch's.
+std::vector<Value> pool_with_positions(const Call& call) {
+  Graph& graph = call.graph();
+  const Value x = channels_last(call, 0);
+  const Sliding sliding = sliding_of(call, x, spatial_list(call, "ksize"));
+  Value pixels = max_pool_positions(x, sliding);
+  if (call.flag("include_batch_in_index"))
+    pixels = pixels + iota(graph, pixels.shape(), 0) * size_scalar(graph, x.size(1) * x.size(2));
+  const Value positions = pixels * size_scalar(graph, x.size(3)) + iota(graph, pixels.shape(), 3);
+  return {max_pool(x, sliding), cast(positions, type_attribute(call, "Targmax", DType::Int64))};
+}
+
 Value extract_patches(const Call& call) {
   const Value x = channels_last(call, 0);
   const Sliding sliding = sliding_of(call, x, spatial_list(call, "ksizes"), "rates");
@@ -162,6 +174,8 @@ void add_windows(Ops& ops) {
   ops.add({"MaxPool", "MaxPoolV2", "MaxPool3D"}, numbers, pooling,
           [](const Call& call) { return pool(call, false); });
   ops.add({"AvgPool", "AvgPool3D"}, floats, pooling, [](const Call& call) { return pool(call, true); });
+  ops.add({"MaxPoolWithArgmax"}, numbers,
+          {"ksize", "strides", "padding", "include_batch_in_index", "Targmax"}, pool_with_positions);
   ops.add({"ExtractImagePatches"}, all_dtypes, {"ksizes", "strides", "rates", "padding"}, extract_patches);
 }
 
