@@ -67,7 +67,7 @@ fuzz: build .venv/test.installed build/address/build.ninja
 	cmake --build build/address --target castiron_fuzzer
 	PYTHONPATH=tests:bench $(BIN)/python tests/fuzz/seeds.py build/corpus
 	for corpus in build/corpus/*/; do \
-	  $(UNRANDOMISED) build/address/tests/cpp/castiron_fuzzer $$corpus -artifact_prefix=build/ -max_len=8000 \
+	  $(UNRANDOMISED) build/address/tests/cpp/castiron_fuzzer $$corpus -artifact_prefix=build/ -max_len=16000 \
 	    -timeout=60 -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 

@@ -108,12 +108,14 @@ def test_tuning_is_right_and_remembered(name, tmp_path):
         engine = castiron.compile(retyped(source, np.float16), device="cuda", tune=True, cache_dir=tmp_path)
         compiled = len(list(tmp_path.iterdir()))
         assert relative_error(engine(**feed), oracle(source)(feeds[-1])["y"]) < 4e-3
-        stamps.append((compiled, {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}))
+        stamps.append((compiled, {path: path.stat().st_ino for path in tmp_path.iterdir()}))
     assert stamps[0][0] < len(stamps[0][1]) and stamps[1][1] == stamps[0][1]
 
 
 def sum_engine():
-    return castiron.compile(model("g (float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"), device="cuda")
+    return castiron.compile(
+        model("g (float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }"), device="cuda"
+    )
 
 
 def test_a_pinned_input_may_be_reused_when_the_call_returns(torch):

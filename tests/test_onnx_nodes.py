@@ -1,33 +1,34 @@
 """ONNX's own node tests: each gives the right answer or an UnsupportedError, never anything else."""
 
+import re
+
 import pytest
 
-import castiron
-from conformance import PASSED, WRONG, node_tests, outcome, plain, with_castiron
+from conformance import REFUSED, WRONG, node_tests, outcome, plain, with_castiron
 from devices import DEVICES, compile_without_gpu
 
 GROUPS = 16
-LEAST_PASSING = 110  # in each group, of 117 or 118
+# The only tests that may be refused: strings, images, classical machine learning, training, and opset 1.
+OUT_OF_SCOPE = re.compile(
+    r"string|strnormalizer|regex|tfidf|image_decoder|ai_onnx_ml|adagrad|adam|momentum|training_dropout|test_not_.d"
+)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_right_or_refused(group, device):
     outcomes = {test.name: outcome(test, with_castiron(device)) for test in node_tests()[group::GROUPS]}
-    assert not {name: reason for name, (kind, reason) in outcomes.items() if kind == WRONG}
-    assert sum(kind == PASSED for kind, _ in outcomes.values()) >= LEAST_PASSING
+    assert not {
+        name: reason
+        for name, (kind, reason) in outcomes.items()
+        if kind == WRONG or (kind == REFUSED and not OUT_OF_SCOPE.search(name))
+    }
 
 
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_cuda_kernels_compile(group):
-    compiled = 0
     for test in node_tests()[group::GROUPS]:
-        names = [port.name for port in test.model.graph.input]
-        try:
-            compile_without_gpu(
-                test.model, [dict(zip(names, plain(list(test.data_sets[0][0])), strict=False))]
-            )
-        except castiron.UnsupportedError:
-            continue
-        compiled += 1
-    assert compiled >= LEAST_PASSING
+        if not OUT_OF_SCOPE.search(test.name):
+            names = [port.name for port in test.model.graph.input]
+            feed = dict(zip(names, plain(list(test.data_sets[0][0])), strict=False))
+            assert compile_without_gpu(test.model, [feed]).report.compilations > 0

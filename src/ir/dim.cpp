@@ -30,10 +30,11 @@ std::vector<Term> all_terms(const Dim& dim) {
   return terms;
 }
 
-void check_complexity(int64_t complexity) {
-  if (complexity <= limits::dim_complexity) return;
+// The count of a tensor whose every axis is a sum has many terms, so a flat polynomial may be the larger.
+void check_complexity(int64_t complexity, int64_t limit = 16L * limits::dim_complexity) {
+  if (complexity <= limit) return;
   fail(Fault::Unsupported, "a symbolic size has more than {} terms and factors. Pin some axes with shapes=.",
-       limits::dim_complexity);
+       limit);
 }
 
 Dim apply(Atom::Kind kind, const Dim& a, const Dim& b) {
@@ -61,7 +62,7 @@ std::string atom_text(const Atom& atom) {
 }  // namespace
 
 Dim::Dim(AtomPtr atom) : terms_(std::make_shared<std::vector<Term>>(1, Term{1, {std::move(atom)}})) {
-  check_complexity(complexity());
+  check_complexity(complexity(), limits::dim_complexity);
 }
 
 Dim::Dim(std::vector<Term> terms) {

@@ -10,8 +10,10 @@ import onnx
 import castiron
 from conformance import node_tests, plain
 from graphs import CASES
+from tf import cases as tf_cases
+from tf.building import freeze
 
-LARGEST = 6000
+LARGEST = 12_000
 
 
 def with_constant_integers(test):
@@ -58,4 +60,8 @@ if __name__ == "__main__":
     root = Path(sys.argv[1])
     models = [model.SerializeToString() for model in onnx_models()]
     write(root / "onnx", models)
-    write(root / "iron", engine_files(models[::4]))
+    graphs = [
+        freeze(make()[0], lowered=number % 2 == 0)[0] for number, make in enumerate(tf_cases.CASES.values())
+    ]
+    write(root / "graphdef", graphs)
+    write(root / "iron", engine_files([*models[::4], *graphs]))

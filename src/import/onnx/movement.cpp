@@ -113,10 +113,11 @@ Value pad_op(const Call& call) {
     // Cropping comes first, so that the border repeats what is left.
     Shape crop_before(x.rank(), 0);
     Shape crop_after(x.rank(), 0);
-    crop_before[axis] = min(before[axis], 0);
-    crop_after[axis] = min(after[axis], 0);
-    x = extend_axis(pad(x, crop_before, crop_after, scalar_like(x, 0)), axis, max(before[axis], 0),
-                    max(after[axis], 0), *border);
+    Assumptions& assumptions = x.graph().assumptions();
+    if (!assumptions.decide(at_most(0, before[axis]), true)) std::swap(before[axis], crop_before[axis]);
+    if (!assumptions.decide(at_most(0, after[axis]), true)) std::swap(after[axis], crop_after[axis]);
+    x = extend_axis(pad(x, crop_before, crop_after, scalar_like(x, 0)), axis, before[axis], after[axis],
+                    *border);
   }
   return x;
 }
