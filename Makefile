@@ -14,7 +14,7 @@ FUZZ_SECONDS ?= 900
 
 .PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-keras test-sanitizer bench-cpu
 .PHONY: bench-gpu bench-keras bench-traffic lint format packages lint-packages clean test-asan-tsan
-.PHONY: test-long fuzz bench-conformance bench-latency clang-packages
+.PHONY: test-long test-shipping fuzz bench-conformance bench-latency clang-packages
 .PRECIOUS: .venv/%.installed
 
 build: .venv/build.installed
@@ -83,6 +83,10 @@ test-sanitizer: build .venv/test.installed
 
 bench-cpu bench-gpu bench-traffic: bench-%: build .venv/zoo.installed
 	$(BIN)/python bench/$*.py
+
+test-shipping: build .venv/shipping.installed
+	@scripts/install-packages.sh strace iproute2
+	$(BIN)/python -m pytest -m shipping
 
 lint: build lint-packages .venv/lint.installed
 	clang-format-14 --dry-run --Werror $(CXX_FILES)

@@ -1,5 +1,6 @@
 """Ranks sentences against a query with one engine, then compares that engine with ONNX Runtime."""
 
+import os
 import statistics
 import sys
 import time
@@ -9,7 +10,6 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
@@ -95,6 +95,9 @@ def main() -> int:
     query = embed(engine, tokenize(QUERY))
     for score, sentence in sorted(((embed(engine, tokenize(s)) @ query, s) for s in SENTENCES), reverse=True):
         print(f"  {score:6.3f}  {len(tokenize(sentence)):3} tokens  {sentence}")
+
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
 
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     print("\ntokens  relative error  Castiron  ONNX Runtime (CPU)  speed-up")

@@ -1,7 +1,11 @@
 """Builds programs outside the tree, against the library as `make test` has built it."""
 
+import os
 import subprocess
 from pathlib import Path
+
+from castiron import _core
+from castiron._options import find_cuda_libraries
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,11 +30,28 @@ def build_project(source, prefix, folder):
     return folder / "build"
 
 
+def compile_program(source, prefix, folder):
+    (library,) = prefix.glob("lib*/libcastiron.so")
+    compiler = "c++" if source.suffix == ".cpp" else "cc"
+    flags = [f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}", "-ldl"]
+    output_of(compiler, source, *flags, "-o", folder / source.stem)
+    return folder / source.stem
+
+
+def c_environment():
+    """It has nothing but the way to NVIDIA's libraries."""
+    find_cuda_libraries()
+    folders = [os.path.dirname(path) for _, version, path in _core.cuda_libraries() if version]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(folders)}
+
+
 def run_from_c(program, engine_file, device, feed, folder):
-    """Through examples/c, with no environment. Gives each output's bytes."""
+    """Through examples/c. Gives each output's bytes."""
     arguments = []
     for position, (name, array) in enumerate(feed.items()):
         array.tofile(folder / f"input_{position}.bin")
         arguments += [name, "x".join(map(str, array.shape)), f"input_{position}.bin"]
-    lines = output_of(program, engine_file, device, *arguments, folder=folder, env={}).splitlines()
+    lines = output_of(
+        program, engine_file, device, *arguments, folder=folder, env=c_environment()
+    ).splitlines()
     return [(folder / line.partition(":")[0]).read_bytes() for line in lines]

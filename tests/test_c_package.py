@@ -4,9 +4,18 @@ import numpy as np
 import pytest
 
 import castiron
-from c_programs import ROOT, build_project, install_library, output_of, run_from_c
-from devices import assert_same, oracle
+from c_programs import (
+    ROOT,
+    build_project,
+    c_environment,
+    compile_program,
+    install_library,
+    output_of,
+    run_from_c,
+)
+from devices import HAS_GPU, assert_same, needs_gpu
 from graphs import CASES
+from portable_models import MAKERS, three_layers
 
 
 @pytest.fixture(scope="module")
@@ -24,14 +33,26 @@ def test_the_library_needs_no_python_and_exports_only_its_interface(prefix):
     )
 
 
-def test_the_c_example_runs_an_engine_file(prefix, tmp_path):
+def test_the_c_example_runs_engines_from_each_framework(prefix, tmp_path):
     program = build_project(ROOT / "examples/c", prefix, tmp_path) / "run_model"
-    source, feeds = CASES["encoder_layer"]()
-    castiron.compile(source, device="cpu").save(tmp_path / "m.iron")
-    for feed in feeds:
-        expected = oracle(source)(feed)
-        (found,) = run_from_c(program, "m.iron", "cpu", feed, tmp_path)
-        assert_same({"y": np.frombuffer(found, np.float32).reshape(expected["y"].shape)}, expected)
+    for framework, make in MAKERS.items():
+        engine, feed, answers = make()
+        engine.save(tmp_path / "m.iron")
+        for device in ["cpu", "cuda"] if HAS_GPU else ["cpu"]:
+            results = run_from_c(program, "m.iron", device, feed, tmp_path)
+            for found, expected in zip(results, answers, strict=True):
+                array = np.frombuffer(found, expected.dtype).reshape(expected.shape)
+                assert_same({framework: array}, {framework: expected})
+
+
+@needs_gpu
+def test_gpu_buffers_on_the_callers_stream(prefix, tmp_path):
+    castiron.compile(three_layers(), device="cpu").save(tmp_path / "m.iron")
+    output_of(
+        compile_program(ROOT / "tests/c/gpu_buffers.c", prefix, tmp_path),
+        tmp_path / "m.iron",
+        env=c_environment(),
+    )
 
 
 def test_the_cpp_example_builds_saves_and_runs_a_model(prefix, tmp_path):
@@ -42,3 +63,24 @@ def test_the_cpp_example_builds_saves_and_runs_a_model(prefix, tmp_path):
     weights = np.exp(2 * (points @ [[1, 0, -1], [0, 1, -1]] + [0, 0, 0.5]))
     assert printed.splitlines() == [f"class {row.argmax()}, {row.max() / row.sum():.3g}" for row in weights]
     assert castiron.load(tmp_path / "classifier.iron")(points)[0].tolist() == [0, 1, 2]
+
+
+def test_a_prepared_run_allocates_nothing(prefix, tmp_path):
+    """For every test graph that is one stage, and takes a size of 8 or 24 for each free axis."""
+    program = compile_program(ROOT / "tests/c/count_allocations.c", prefix, tmp_path)
+    kinds = set()
+    for name, case in CASES.items():
+        try:
+            engine = castiron.compile(case()[0], device="cpu")
+            for size in (8, 24):
+                shapes = {x.name: [size if isinstance(n, str) else n for n in x.shape] for x in engine.inputs}
+                engine.prepare(shapes)
+                engine.run({x.name: np.zeros(shapes[x.name], x.dtype) for x in engine.inputs})
+        except (castiron.InputError, TypeError):
+            continue
+        engine.save(tmp_path / "m.iron")
+        if counts := output_of(program, tmp_path / "m.iron").split():
+            preparing, running = map(int, counts)
+            assert preparing > 0 and running == 0, name
+            kinds.update(engine.report.kernel_kinds)
+    assert kinds >= {"map", "reduction", "matmul", "conv", "pool", "attention"}

@@ -172,3 +172,17 @@ def test_a_place_that_cannot_be_written(tmp_path):
     for path, words in [(tmp_path / "absent/m.iron", "No such file"), (tmp_path, "not a regular file")]:
         with pytest.raises(castiron.InputError, match=words):
             engine.save(path)
+
+
+@pytest.mark.parametrize("framework", ["pytorch", "tensorflow"])
+def test_version_1_files_of_the_frameworks_still_run_without_them(framework):
+    """They were saved from portable_models.py, with each framework's own answers."""
+    script = f"""if True:
+        import sys, numpy, castiron
+        sys.modules.update(torch=None, tensorflow=None, keras=None, onnx=None)
+        engine = castiron.load("version_1_{framework}.iron", device="cpu")
+        given, *answers = numpy.load("version_1_{framework}.npz").values()
+        result = engine(given)
+        for found, expected in zip(result.values() if len(answers) > 1 else [result], answers, strict=True):
+            numpy.testing.assert_allclose(found, expected, 1e-4, 1e-5)"""
+    subprocess.run([sys.executable, "-c", script], cwd=VERSION_1.parent, check=True)

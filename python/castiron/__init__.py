@@ -17,6 +17,7 @@ from castiron._errors import (
     UnsupportedError,
 )
 from castiron._load import load
+from castiron._verify import Comparison, Verification, verify
 
 _logging.honour_log_variable()
 
@@ -34,6 +35,7 @@ __all__ = [
     "Builder",
     "Cancellation",
     "CancelledError",
+    "Comparison",
     "DeviceError",
     "Engine",
     "Error",
@@ -45,7 +47,9 @@ __all__ = [
     "Report",
     "UnsupportedError",
     "Value",
+    "Verification",
     "compile",
     "converter",
     "load",
+    "verify",
 ]

@@ -14,6 +14,7 @@ from castiron._dtypes import CODES, DTYPES
 from castiron._errors import InputError, UnsupportedError
 from castiron._layout import flatten, refuse_buffers_for_lists, regroup, spread
 from castiron._streams import choose_stream
+from castiron._text import printable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Port:
     is_optional: bool = False
 
     def __str__(self) -> str:
-        shape = "" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+        shape = "" if self.shape is None else f"[{printable(', '.join(map(str, self.shape)))}]"
         kind = f"{'optional ' * self.is_optional}{'sequence of ' * self.is_sequence}"
         return f"{self.name!r}: {kind}{self.dtype or 'unknown'}{shape}"
 

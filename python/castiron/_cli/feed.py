@@ -2,7 +2,9 @@
 
 import argparse
 import os
+import urllib.parse
 import zipfile
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,12 @@ def add_feed_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--random", action="store_true", help="make up the other inputs; free axes get size 1")
 
 
+def member_name(name: str) -> str:
+    """For an .npz archive. What would lead out of the folder when it is unpacked is percent-encoded."""
+    is_safe = name.isprintable() and "\\" not in name and not {"", ".", ".."} & set(name.split("/"))
+    return name if is_safe else urllib.parse.quote(name, safe="")
+
+
 def _load(path: str) -> NDArray[Any] | dict[str, NDArray[Any]]:
     try:
         loaded = np.load(path, allow_pickle=False)
@@ -31,22 +39,31 @@ def _load(path: str) -> NDArray[Any] | dict[str, NDArray[Any]]:
         ) from None
 
 
-def _random(port: Port, sizes: dict[str, int], generator: np.random.Generator) -> NDArray[Any]:
-    if port.shape is None:
-        raise InputError(f"input {port.name!r} has no declared shape. Give it one with --shape.")
-    shape = [sizes.get(size, 1) if isinstance(size, str) else size for size in port.shape]
+def random_input(port: Port, shape: Sequence[int], generator: np.random.Generator) -> Any:
+    if port.is_optional:
+        return None
     # Zeros and ones are valid as ids, masks and flags alike.
     is_whole = np.dtype(port.dtype).kind in "biu"
-    return np.asarray(
-        generator.integers(0, 2, shape) if is_whole else generator.standard_normal(shape)
-    ).astype(port.dtype)
+    array = np.asarray(generator.integers(0, 2, shape) if is_whole else generator.standard_normal(shape))
+    return [array.astype(port.dtype)] if port.is_sequence else array.astype(port.dtype)
 
 
-def read_feed(arguments: argparse.Namespace, engine: Engine, fill_randomly: bool) -> dict[str, NDArray[Any]]:
+def _shape_of(port: Port, sizes: dict[str, int], free_size: int) -> list[int]:
+    if port.shape is None and not port.is_optional:
+        raise InputError(f"input {port.name!r} has no declared shape. Give it one with --shape.")
+    return [sizes.get(size, free_size) if isinstance(size, str) else size for size in port.shape or ()]
+
+
+def read_feed(
+    arguments: argparse.Namespace, engine: Engine, fill_randomly: bool, free_size: int = 1
+) -> dict[str, NDArray[Any]]:
     feed: dict[str, NDArray[Any]] = {}
+    by_member = {member_name(port.name): port.name for port in engine.inputs}
     for item in arguments.input:
         name, _, path = ("", "", item) if os.path.exists(item) or "=" not in item else item.partition("=")
         loaded = _load(path)
+        if isinstance(loaded, dict):
+            loaded = {by_member.get(key, key): array for key, array in loaded.items()}
         if isinstance(loaded, dict):
             if name and name not in loaded:
                 raise InputError(f"{path!r} holds {list(loaded)}, but no {name!r}.")
@@ -65,6 +82,8 @@ def read_feed(arguments: argparse.Namespace, engine: Engine, fill_randomly: bool
         }
         generator = np.random.default_rng(0)
         feed |= {
-            port.name: _random(port, sizes, generator) for port in engine.inputs if port.name not in feed
+            port.name: random_input(port, _shape_of(port, sizes, free_size), generator)
+            for port in engine.inputs
+            if port.name not in feed
         }
     return feed

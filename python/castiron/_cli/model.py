@@ -4,7 +4,8 @@ import argparse
 import re
 from typing import Any
 
-from castiron._options import AS_SAVED
+from castiron import _core
+from castiron._options import AS_SAVED, make_options
 
 
 def _shape(text: str) -> tuple[str, list[int | str]]:
@@ -35,11 +36,54 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="pin or name an input's axes",
     )
     group.add_argument("--outputs", action="extend", nargs="+", metavar="NAME", help="the values to return")
+    group.add_argument("--signature", help="of a SavedModel")
+    group.add_argument(
+        "--no-fallback", dest="fallback", action="store_false", help="leave no op to the framework"
+    )
     group.add_argument("--threads", type=int, help="for the CPU")
     group.add_argument("--tune", action="store_true", help="time candidate GPU kernels")
     group.add_argument("--cache-dir", metavar="FOLDER", help="where compiled kernels are kept")
 
 
 def compile_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("device", "precision", "keep_fp32", "outputs", "threads", "tune", "cache_dir")
+    names = (
+        "device",
+        "precision",
+        "keep_fp32",
+        "outputs",
+        "threads",
+        "tune",
+        "cache_dir",
+        "signature",
+        "fallback",
+    )
     return {"shapes": dict(arguments.shape)} | {name: getattr(arguments, name) for name in names}
+
+
+def _architecture(text: str) -> int:
+    match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)a?", text)
+    if match is None or int(match[1]) < 8:
+        raise argparse.ArgumentTypeError(
+            f"expected a compute capability from 80, as in 90 or sm_90, not {text!r}"
+        )
+    return int(match[1] + match[2])
+
+
+def add_architecture_argument(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--arch", action="append", default=[], type=_architecture, metavar="sm_90", help=purpose
+    )
+
+
+def core_options(arguments: argparse.Namespace, architecture: int = 0) -> _core.Options:
+    """With an architecture, they compile for such a GPU without one at hand."""
+    given = {
+        name: value
+        for name, value in compile_options(arguments).items()
+        if name not in ("signature", "fallback")
+    }
+    if architecture:
+        given["device"] = "cuda"
+    options = make_options(**given)
+    options.architecture = architecture
+    return options

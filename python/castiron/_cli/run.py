@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import castiron
-from castiron._cli.feed import add_feed_arguments, read_feed
+from castiron._cli.feed import add_feed_arguments, member_name, read_feed
 from castiron._cli.model import add_model_arguments, compile_options
 
 
@@ -20,15 +20,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE.npz", help="where to save the outputs")
 
 
+def tensors_by_name(results: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    """A sequence's items become NAME.0, NAME.1 and so on, and an empty optional is left out."""
+    tensors: dict[str, NDArray[Any]] = {}
+    for name, value in results.items():
+        if isinstance(value, list):
+            tensors |= {f"{name}.{position}": item for position, item in enumerate(value)}
+        elif value is not None:
+            tensors[name] = np.asarray(value)
+    return tensors
+
+
 def _save(path: str, results: dict[str, NDArray[Any]]) -> None:
     """As numpy.savez, but for any names, and leaving an existing file whole if it fails."""
     draft = f"{path}.{os.getpid()}.partial"
     try:
         with zipfile.ZipFile(draft, "w") as archive:
             for name, array in results.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    # The format has no bfloat16, and float32 holds each one exactly.
-                    np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+                with archive.open(f"{member_name(name)}.npy", "w", force_zip64=True) as member:
+                    # The format lacks the dtypes of ml_dtypes, whose values float32 holds exactly.
+                    np.save(member, array if array.dtype.isbuiltin == 1 else array.astype(np.float32))
         os.replace(draft, path)
     except OSError as error:
         raise castiron.InputError(f"cannot write {path!r}: {error.strerror}.") from None
@@ -39,7 +50,7 @@ def _save(path: str, results: dict[str, NDArray[Any]]) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     engine = castiron.compile(arguments.model, **compile_options(arguments))
-    results = engine.run(read_feed(arguments, engine, arguments.random))
+    results = tensors_by_name(engine.run(read_feed(arguments, engine, arguments.random)))
     if arguments.output:
         _save(arguments.output, results)
     if arguments.json:

@@ -1,0 +1,1 @@
+"""Clients import ONNX Runtime's exceptions from here."""
