@@ -74,10 +74,13 @@ void Loop::for_each_index(const std::function<void(Dim&)>& visit) {
 void Loop::keep_only(int result) {
   std::vector<int> position(code.size(), Instruction::none);
   std::vector<Instruction> kept;
+  const bool binds = std::ranges::find(code, Kind::Bind, &Instruction::kind) != code.end();
   const std::function<void(int)> place = [&](int old) {
     if (position[old] != Instruction::none) return;
     Instruction instruction = code[old];
-    for (const int needed : dependencies(*this, instruction)) place(needed);
+    // Looking for an index's Binds is a pass over all the code, which a long concatenation cannot afford.
+    for (const int needed : binds ? dependencies(*this, instruction) : instruction.operands) place(needed);
+    if (instruction.guard != Instruction::none) place(instruction.guard);
     for (int& operand : instruction.operands) operand = position[operand];
     if (instruction.guard != Instruction::none) instruction.guard = position[instruction.guard];
     position[old] = static_cast<int>(kept.size());

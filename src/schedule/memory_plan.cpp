@@ -6,6 +6,34 @@
 #include "support/arithmetic.hpp"
 
 namespace castiron {
+namespace {
+
+// The free parts of an arena that has no end.
+class Gaps {
+ public:
+  // The lowest gap that fits keeps the working set in the same few places, and so in cache.
+  int64_t take(int64_t size) {
+    auto gap = starts_.begin();
+    while (gap->first != INT64_MAX && gap->first - gap->second < size) ++gap;
+    const int64_t start = gap->second;
+    gap->second = checked_add(start, size);
+    if (gap->second == gap->first && gap->first != INT64_MAX) starts_.erase(gap);
+    return start;
+  }
+
+  void give_back(int64_t start, int64_t size) {
+    if (size == 0) return;
+    const int64_t end = start + size;
+    if (const auto before = starts_.extract(start)) start = before.mapped();
+    const auto after = starts_.upper_bound(end);
+    (after->second == end ? after->second : starts_[end]) = start;
+  }
+
+ private:
+  std::map<int64_t, int64_t> starts_ = {{INT64_MAX, 0}};  // by end
+};
+
+}  // namespace
 
 MemoryPlan plan_memory(const Program& program, const Binding& binding) {
   std::vector<size_t> last_use(program.buffers.size());
@@ -14,26 +42,22 @@ MemoryPlan plan_memory(const Program& program, const Binding& binding) {
     for (const int buffer : program.kernels[step].buffers_read()) last_use[buffer] = step;
   }
   struct Block {
-    int64_t end;
-    size_t last_use;
+    int64_t start;
+    int64_t size;
   };
-  std::map<int64_t, Block> live;
+  std::vector<std::vector<Block>> expiring(program.kernels.size());  // by the step that uses them last
+  Gaps gaps;
   MemoryPlan plan{std::vector<int64_t>(program.buffers.size())};
   for (size_t step = 0; step < program.kernels.size(); ++step) {
     const int buffer = program.kernels[step].loop.buffer;
-    if (program.buffers[buffer].kind != Buffer::Kind::Temporary) continue;
-    std::erase_if(live, [&](const auto& entry) { return entry.second.last_use < step; });
-    const int64_t size =
-        round_up(program.buffers[buffer].byte_size().evaluate(binding), MemoryPlan::alignment);
-    // The lowest gap that fits keeps the working set in the same few places, and so in cache.
-    int64_t start = 0;
-    for (const auto& [offset, block] : live) {
-      if (offset - start >= size) break;
-      start = block.end;
+    if (program.buffers[buffer].kind == Buffer::Kind::Temporary) {
+      const int64_t size =
+          round_up(program.buffers[buffer].byte_size().evaluate(binding), MemoryPlan::alignment);
+      const int64_t start = plan.offsets[buffer] = gaps.take(size);
+      expiring[last_use[buffer]].push_back({start, size});
+      plan.size = std::max(plan.size, start + size);
     }
-    live[start] = {checked_add(start, size), last_use[buffer]};
-    plan.offsets[buffer] = start;
-    plan.size = std::max(plan.size, start + size);
+    for (const Block& block : expiring[step]) gaps.give_back(block.start, block.size);
   }
   return plan;
 }

@@ -270,6 +270,20 @@ TEST_P(CpuKernels, CopyPatchesWhoseRowsAreNotContiguous) {
   });
 }
 
+TEST_P(CpuKernels, CutAConcatenationAndItsPaddingAtTheSeams) {
+  Trial trial;
+  const Tensor parts[] = {trial.normal({9, 1}), trial.normal({9, 20}), trial.normal({9, 3})};
+  const Value joined = concat({trial.input(parts[0]), -trial.input(parts[1]), trial.input(parts[2])}, 1);
+  trial.check(pad(joined, {2, 1}, {1, 4}, scalar_like(joined, 7)) * 2.0, 0, 0, [&](const Extents& at) {
+    const int64_t row = at[0] - 2;
+    const int64_t column = at[1] - 1;
+    if (row < 0 || row >= 9 || column < 0 || column >= 24) return 14.0F;
+    if (column == 0) return 2 * floats(parts[0])[row];
+    return column < 21 ? -2 * floats(parts[1])[row * 20 + column - 1]
+                       : 2 * floats(parts[2])[row * 3 + column - 21];
+  });
+}
+
 void check_function(Function function, double absolute, double relative, double (*exact)(double)) {
   SCOPED_TRACE(to_string(function));
   Trial trial;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backend/cpu/loop_pieces.hpp"
 #include "backend/cpu/step.hpp"
 #include "backend/cpu/tile_runner.hpp"
 #include "support/arithmetic.hpp"
@@ -7,50 +8,76 @@
 namespace castiron::cpu {
 namespace {
 
+class PlannedPiece {
+ public:
+  PlannedPiece(const TileProgram& program, const Binding& binding) : runner(program, binding) {
+    const Extents& extents = runner.extents();
+    row_tiles_ = ceil_quotient(extents[0], runner.tile_rows());
+    column_tiles_ = ceil_quotient(extents[1], runner.tile_columns());
+    tiles = row_tiles_ * column_tiles_ * checked_product(std::span(extents).subspan(2));
+  }
+
+  void run(int64_t share, int64_t shares, const Frame& frame, int member) const {
+    for (int64_t tile = tiles * share / shares; tile < tiles * (share + 1) / shares; ++tile) {
+      const int64_t row = tile / column_tiles_ % row_tiles_ * runner.tile_rows();
+      const int64_t column = tile % column_tiles_ * runner.tile_columns();
+      runner.run(
+          {row, std::min(runner.tile_rows(), runner.extents()[0] - row), column,
+           std::min(runner.tile_columns(), runner.extents()[1] - column), tile / column_tiles_ / row_tiles_},
+          frame, frame.scratch_of(member));
+    }
+  }
+
+  TileRunner runner;
+  int64_t tiles;
+
+ private:
+  int64_t row_tiles_;
+  int64_t column_tiles_;
+};
+
+// A task takes the same share of every piece, and so writes neighbouring memory.
 class PlannedLoop : public PlannedStep {
  public:
-  PlannedLoop(const TileProgram& program, const Binding& binding, int threads) : runner_(program, binding) {
-    const Extents& extents = runner_.extents();
-    row_tiles_ = ceil_quotient(extents[0], runner_.tile_rows());
-    column_tiles_ = ceil_quotient(extents[1], runner_.tile_columns());
-    tiles_ = row_tiles_ * column_tiles_ * checked_product(std::span(extents).subspan(2));
+  PlannedLoop(const std::vector<TileProgram>& programs, const Binding& binding, int threads) {
+    int64_t work = 0;
+    int64_t most_tiles = 1;
+    for (const TileProgram& program : programs) {
+      const auto is_empty = [&](const Dim& variable) { return extent_of(variable).evaluate(binding) == 0; };
+      if (std::ranges::any_of(program.variables, is_empty)) continue;
+      const PlannedPiece& piece = pieces_.emplace_back(program, binding);
+      work += checked_product(piece.runner.extents()) * std::ssize(program.operations);
+      most_tiles = std::max(most_tiles, piece.tiles);
+      member_bytes = std::max(member_bytes, piece.runner.scratch_bytes());
+    }
     // Handing out a task costs about as much as a pass over a few thousand elements.
-    const int64_t worthwhile = checked_product(extents) * std::ssize(program.operations) / 32768;
-    tasks_ = std::clamp<int64_t>(worthwhile, 1, std::min<int64_t>(tiles_, 4L * threads));
-    member_bytes = runner_.scratch_bytes();
+    tasks_ = std::clamp<int64_t>(work / 32768, 1, std::min<int64_t>(most_tiles, 4L * threads));
   }
 
   void run(const Frame& frame) const override {
     frame.team.for_each(tasks_, [&](int64_t task, int member) {
-      for (int64_t tile = tiles_ * task / tasks_; tile < tiles_ * (task + 1) / tasks_; ++tile) {
-        const int64_t row = tile / column_tiles_ % row_tiles_ * runner_.tile_rows();
-        const int64_t column = tile % column_tiles_ * runner_.tile_columns();
-        runner_.run({row, std::min(runner_.tile_rows(), runner_.extents()[0] - row), column,
-                     std::min(runner_.tile_columns(), runner_.extents()[1] - column),
-                     tile / column_tiles_ / row_tiles_},
-                    frame, frame.scratch_of(member));
-      }
+      for (const PlannedPiece& piece : pieces_) piece.run(task, tasks_, frame, member);
     });
   }
 
  private:
-  TileRunner runner_;
-  int64_t row_tiles_;
-  int64_t column_tiles_;
-  int64_t tiles_;
+  std::vector<PlannedPiece> pieces_;
   int64_t tasks_;
 };
 
 class LoopStep : public Step {
  public:
-  explicit LoopStep(const Kernel& kernel) : program_(make_tile_program(kernel.loop, false)) {}
+  explicit LoopStep(const Kernel& kernel) {
+    for (Loop& piece : cut_at_seams(kernel.loop))
+      programs_.push_back(make_tile_program(std::move(piece), false));
+  }
 
   std::unique_ptr<PlannedStep> plan(const Binding& binding, int threads) const override {
-    return std::make_unique<PlannedLoop>(program_, binding, threads);
+    return std::make_unique<PlannedLoop>(programs_, binding, threads);
   }
 
  private:
-  TileProgram program_;
+  std::vector<TileProgram> programs_;
 };
 
 }  // namespace

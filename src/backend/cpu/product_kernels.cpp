@@ -59,7 +59,7 @@ struct Sums {
     });
   }
 
-  HWY_INLINE void clear() {
+  HWY_INLINE Sums() {
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = splat(0);
   }
@@ -131,7 +131,7 @@ HWY_NOINLINE void sweep_tiles(const Block& block, const Sweep& sweep) {
       if (output.residual != nullptr)
         fetch_tile<Rows, Vectors>(output.residual + ahead * output.residual_stride, output.residual_stride);
       Sums<Rows, Vectors> sums;
-      sums.clear();
+
       const float* const* piece = pieces;
       for (int64_t left = block.piece_count; left > 0; --left, piece += block.rows) {
         const float* a[Rows];

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "schedule/loop.hpp"
+
+namespace castiron::cpu {
+
+// Loops that together do what this one does. It is cut at the seams of concatenations and padding, so that a
+// piece reads only its own source, with no test for each element. A piece may turn out to be empty.
+std::vector<Loop> cut_at_seams(const Loop& loop);
+
+}  // namespace castiron::cpu
