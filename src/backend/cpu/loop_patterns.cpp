@@ -61,12 +61,6 @@ int64_t least_divisor(const Dim& index, const Dim& variable, int64_t least) {
   return least;
 }
 
-// A size that is not known yet is taken to be large enough.
-int64_t likely_extent(const Dim& variable) {
-  return extent_of(variable).is_constant() ? extent_of(variable).constant()
-                                           : 16 * extent_of(variable).divisor();
-}
-
 }  // namespace
 
 std::optional<Ramp> match_ramp(const Loop& loop, const Instruction& last) {
@@ -91,9 +85,6 @@ void straighten_rows(Loop& loop) {
   const Dim low = Dim::variable(-4, divisor);
   loop.for_each_index([&](Dim& index) { index = index.substitute(last, high * divisor + low); });
   variables.back() = high;
-  // The longest of the others runs down the tile's rows.
-  const auto longest = std::ranges::max_element(variables, {}, likely_extent);
-  std::rotate(longest, longest + 1, variables.end());
   variables.push_back(low);
 }
 

@@ -19,8 +19,8 @@ struct Ramp {
 // The ramp that ends at this instruction.
 std::optional<Ramp> match_ramp(const Loop& loop, const Instruction& last);
 
-// For a loop without reductions. Splits the last variable wherever an index divides it by a constant, so that
-// addresses along a row are linear, and then sees that the last two variables make a tile of a useful size.
+// Splits the last variable of a map where an index divides it by a constant, so that addresses along a row
+// are linear.
 void straighten_rows(Loop& loop);
 
 }  // namespace castiron::cpu

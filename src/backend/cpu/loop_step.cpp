@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backend/cpu/loop_patterns.hpp"
 #include "backend/cpu/loop_pieces.hpp"
 #include "backend/cpu/step.hpp"
 #include "backend/cpu/tile_runner.hpp"
@@ -7,6 +8,38 @@
 
 namespace castiron::cpu {
 namespace {
+
+// Starting a tile costs as much as a pass over this many of its elements.
+constexpr int64_t small_tile = 256;
+
+// A loop as it stands and, if its tiles may be small, with each other variable running down their rows.
+class Piece {
+ public:
+  explicit Piece(Loop loop) {
+    straighten_rows(loop);
+    programs_.push_back(make_tile_program(loop, false));
+    std::vector<Dim>& variables = loop.outer;
+    if (!loop.inner.empty() || variables.size() < 3) return;
+    const Dim area = iteration_count({variables.end() - 2, variables.end()});
+    if (is_nonnegative(area - small_tile) == true) return;
+    for (size_t other = variables.size() - 2; other-- > 0;) {
+      std::swap(variables[other], variables[variables.size() - 2]);
+      programs_.push_back(make_tile_program(loop, false));
+    }
+  }
+
+  // Null if it is empty at these sizes.
+  const TileProgram* best_for(const Binding& binding) const {
+    const auto extent = [&](const Dim& variable) { return extent_of(variable).evaluate(binding); };
+    if (std::ranges::count(programs_[0].variables, 0, extent) > 0) return nullptr;
+    return &*std::ranges::max_element(programs_, {}, [&](const TileProgram& program) {
+      return std::min(extent(program.variables[0]) * extent(program.variables[1]), small_tile);
+    });
+  }
+
+ private:
+  std::vector<TileProgram> programs_;
+};
 
 class PlannedPiece {
  public:
@@ -39,14 +72,14 @@ class PlannedPiece {
 // A task takes the same share of every piece, and so writes neighbouring memory.
 class PlannedLoop : public PlannedStep {
  public:
-  PlannedLoop(const std::vector<TileProgram>& programs, const Binding& binding, int threads) {
+  PlannedLoop(const std::vector<Piece>& pieces, const Binding& binding, int threads) {
     int64_t work = 0;
     int64_t most_tiles = 1;
-    for (const TileProgram& program : programs) {
-      const auto is_empty = [&](const Dim& variable) { return extent_of(variable).evaluate(binding) == 0; };
-      if (std::ranges::any_of(program.variables, is_empty)) continue;
-      const PlannedPiece& piece = pieces_.emplace_back(program, binding);
-      work += checked_product(piece.runner.extents()) * std::ssize(program.operations);
+    for (const Piece& unplanned : pieces) {
+      const TileProgram* program = unplanned.best_for(binding);
+      if (program == nullptr) continue;
+      const PlannedPiece& piece = pieces_.emplace_back(*program, binding);
+      work += checked_product(piece.runner.extents()) * std::ssize(program->operations);
       most_tiles = std::max(most_tiles, piece.tiles);
       member_bytes = std::max(member_bytes, piece.runner.scratch_bytes());
     }
@@ -68,16 +101,15 @@ class PlannedLoop : public PlannedStep {
 class LoopStep : public Step {
  public:
   explicit LoopStep(const Kernel& kernel) {
-    for (Loop& piece : cut_at_seams(kernel.loop))
-      programs_.push_back(make_tile_program(std::move(piece), false));
+    for (Loop& piece : cut_at_seams(kernel.loop)) pieces_.emplace_back(std::move(piece));
   }
 
   std::unique_ptr<PlannedStep> plan(const Binding& binding, int threads) const override {
-    return std::make_unique<PlannedLoop>(programs_, binding, threads);
+    return std::make_unique<PlannedLoop>(pieces_, binding, threads);
   }
 
  private:
-  std::vector<TileProgram> programs_;
+  std::vector<Piece> pieces_;
 };
 
 }  // namespace

@@ -228,7 +228,7 @@ void assign_slots(TileProgram& program) {
 TileProgram make_tile_program(Loop loop, bool is_epilogue) {
   TileProgram program;
   if (is_epilogue) flatten_variables(loop, loop.outer);
-  if (!is_epilogue && !loop.reduces()) straighten_rows(loop);
+
   if (loop.reduces()) {
     program.reduces = reduces_columns(loop) ? Reduces::DownColumns : Reduces::AlongRows;
     flatten_variables(loop, loop.inner);

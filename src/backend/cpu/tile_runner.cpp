@@ -26,10 +26,11 @@ T element(const Tile& tile, int64_t row, int64_t column) {
   return tile.row<T>(row)[column * tile.column_stride];
 }
 
-// Moves elements of any dtype between a buffer and a tile. Buffers need not be aligned.
+// Moves elements of any dtype between a buffer and a tile. Buffers need not be aligned. The arguments are
+// copies, since a byte that is written could otherwise be one of theirs.
 template <int64_t Width, bool Loads>
-void transfer(std::byte* buffer, const Address& address, const Tile& offsets, const Tile& guard,
-              const Tile& tile, int64_t rows, int64_t columns) {
+void transfer(std::byte* buffer, const Address address, const Tile offsets, const Tile guard, const Tile tile,
+              int64_t rows, int64_t columns) {
   const bool is_linear = offsets.column_stride == 0 && guard.column_stride == 0;
   const auto move = [&](std::byte* own, int64_t offset, int64_t count) {
     std::memcpy(Loads ? own : buffer + offset * Width, Loads ? buffer + offset * Width : own, count * Width);
@@ -50,7 +51,12 @@ void transfer(std::byte* buffer, const Address& address, const Tile& offsets, co
     std::byte* own = tile.data + row * tile.row_stride * Width;
     const int64_t step = tile.column_stride * Width;
     const int64_t start = address.base + row * address.row_stride;
-    if (!is_linear) {
+    if (!is_linear && guard.column_stride == 0 && element<uint8_t>(guard, row, 0) != 0) {
+      const int64_t* own_offsets = offsets.row<int64_t>(row);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < columns; ++i)
+        move(own + i * step, start + i * address.column_stride + own_offsets[i], 1);
+    } else if (!is_linear) {
       for (int64_t i = 0; i < columns; ++i) {
         if (element<uint8_t>(guard, row, i) != 0) {
           move(own + i * step, start + i * address.column_stride + element<int64_t>(offsets, row, i), 1);
