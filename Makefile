@@ -14,7 +14,7 @@ FUZZ_SECONDS ?= 900
 
 .PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-keras test-sanitizer bench-cpu
 .PHONY: bench-gpu bench-keras bench-traffic lint format packages lint-packages clean test-asan-tsan
-.PHONY: test-long test-shipping fuzz bench-conformance bench-latency clang-packages
+.PHONY: test-aarch64 test-long test-shipping fuzz bench-conformance bench-latency clang-packages
 .PRECIOUS: .venv/%.installed
 
 build: .venv/build.installed
@@ -46,6 +46,10 @@ test-keras: build .venv/test.installed
 
 bench-keras: build .venv/zoo.installed
 	$(BIN)/python bench/keras_cpu.py
+test-aarch64: packages
+	@scripts/install-packages.sh g++-aarch64-linux-gnu qemu-user
+	scripts/test-aarch64.sh
+
 test-long: build .venv/test.installed
 	CASTIRON_RANDOM_GRAPHS=20000 $(BIN)/python -m pytest -n auto tests/test_random_graphs.py -k 'not compile'
 	CASTIRON_ENDURANCE=10 $(BIN)/python -m pytest tests/test_endurance.py tests/test_gpu_limits.py
@@ -61,7 +65,7 @@ test-asan-tsan: build/address/build.ninja build/thread/build.ninja
 	cmake --build build/address --target castiron_tests castiron_fuzzer -j $$(nproc)
 	$(UNRANDOMISED) build/address/tests/cpp/castiron_tests --gtest_brief=1
 	cmake --build build/thread --target castiron_tests -j $$(nproc)
-	$(UNRANDOMISED) build/thread/tests/cpp/castiron_tests --gtest_brief=1 --gtest_filter='Threads.*'
+	$(UNRANDOMISED) build/thread/tests/cpp/castiron_tests --gtest_brief=1 --gtest_filter='Threads.*:Team.*'
 
 fuzz: build .venv/test.installed build/address/build.ninja
 	cmake --build build/address --target castiron_fuzzer
@@ -81,7 +85,11 @@ test-sanitizer: build .venv/test.installed
 	    tests/test_gpu_kernels.py -k '(cuda or large) and not (compile or tuned or bf)' || exit; \
 	done
 
-bench-cpu bench-gpu bench-traffic: bench-%: build .venv/zoo.installed
+bench-cpu: build .venv/cpu-peers.installed
+	$(BIN)/python bench/cpu.py
+	$(BIN)/python bench/cpu_costs.py
+
+bench-gpu bench-traffic: bench-%: build .venv/zoo.installed
 	$(BIN)/python bench/$*.py
 
 test-shipping: build .venv/shipping.installed
