@@ -32,7 +32,7 @@ def measure(name: str, threads: int) -> tuple[Row, castiron.Engine]:
     # The peers are traced for this one shape, and are given a tensor of their own.
     tensor = tf.constant(x)
     peers = [keras_zoo.trace(model, x.shape, jit_compile) for jit_compile in (False, True)]
-    error = max(checked_error(result, peer(tensor), 1e-4, name) for peer in peers)
+    error = max(checked_error(result, peer(tensor).numpy(), 1e-4, name) for peer in peers)
     calls = [lambda: engine(x), *(lambda peer=peer: peer(tensor).numpy() for peer in peers)]
     ours, plain, jitted = medians_in_turns([lambda call=call: milliseconds(call) for call in calls], ROUNDS)
     print(f"{name}: tf.function takes {plain:.1f} ms, and {jitted:.1f} ms with jit_compile", flush=True)

@@ -133,6 +133,13 @@ def test_strings_and_tables_stay_in_tensorflow():
     check_function(function, [(np.array(["b", "?", "a"]),)], ["LookupTableFindV2"])
 
 
+def test_a_python_function_of_unknown_rank_falls_back():
+    def f(x):
+        return tf.reduce_sum(tf.py_function(lambda y: y.numpy().T, [tf.exp(x)], tf.float32) * 2, -1)
+
+    check_function(trace(f, spec(None, None)), [(normal(RNG, 3, 4),), (normal(RNG, 2, 1),)], ["EagerPyFunc"])
+
+
 def test_a_variable_that_the_model_changes_is_not_frozen():
     calls, gain = tf.Variable(0.0), tf.Variable(2.0)
 
@@ -210,6 +217,23 @@ def test_the_conversion_parameters_are_honoured(saved, tmp_path):
     loaded = tf.saved_model.load(tmp_path)
     (content,) = engines_in(loaded.signatures["serving_default"])
     assert count == 1 and castiron.load(content).report.precision == "fp16"
+
+
+def test_a_converted_text_model_keeps_its_table(tmp_path):
+    import keras
+
+    words = keras.Input((None,), dtype="string", name="words")
+    ids = keras.layers.StringLookup(vocabulary=["cast", "iron"])(words)
+    model = keras.Model(words, keras.layers.LSTM(3)(keras.layers.Embedding(3, 4)(ids)))
+    model.export(tmp_path / "source", verbose=False)
+    converter = tftrt.TrtGraphConverterV2(tmp_path / "source")
+    converter.convert()
+    assert converter.report.fallback_ops == ["LookupTableFindV2"]
+    converter.save(tmp_path / "converted")
+    loaded, x = tf.saved_model.load(tmp_path / "converted"), tf.constant([["iron", "?", "cast"]])
+    assert len(engines_in(loaded.signatures["serving_default"])) == 1
+    results = loaded.signatures["serving_default"](words=x)
+    np.testing.assert_allclose(results["output_0"], model(x), rtol=1e-4, atol=1e-7)
 
 
 def test_int8_and_calibration_are_refused(saved):

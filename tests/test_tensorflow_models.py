@@ -145,6 +145,19 @@ def test_any_signature_can_be_chosen_and_an_output_may_be_named_as_an_input(dete
         castiron.compile(detector[1], signature="detect")
 
 
+def test_a_saved_model_of_tensorflow_1_comes_in(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        rows, scale = v1.placeholder(tf.float32, [None, 2]), v1.placeholder(tf.float32, [])
+        y = rows @ v1.Variable([[1.0], [10.0]], use_resource=False) - scale
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "old"), {"rows": rows, "less": scale}, {"total": y}
+        )
+    engine = castiron.compile(tmp_path / "old", fallback=False)
+    assert_same(engine.run({"rows": [[1, 2]], "less": 0.5}), {"total": np.float32([[20.5]])})
+
+
 def test_keras_files_and_exports_keep_their_names(tmp_path):
     inputs = {"left": keras.Input((3,), name="left"), "right": keras.Input((2,), name="right")}
     hidden = keras.layers.Dense(4, name="hidden")(keras.layers.concatenate([inputs["left"], inputs["right"]]))

@@ -31,7 +31,7 @@ class Api {
       if (void* address = library != nullptr ? dlsym(library, name) : nullptr)
         return reinterpret_cast<Signature*>(address);
     }
-    fail(Fault::Unsupported, "this TensorFlow does not export {} from any of {}. Use 2.16 or later.", name,
+    fail(Fault::Unsupported, "this TensorFlow does not export {} from any of {}. Upgrade it.", name,
          libraries_);
   }
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from castiron import _nest
 from castiron._convention import Convention
 from castiron._errors import UnsupportedError
-from castiron._tensorflow.graph import Graph
+from castiron._tensorflow.graph import Graph, NodeDef, type_attribute
 
 
 def _plain(value: Any) -> Any:
@@ -73,6 +73,25 @@ def _tell_array(value: Any, path: str) -> str | None:
     return "array" if tf.is_tensor(value) else None
 
 
+def _freeze_reference_variables(function: Any, graph: Graph) -> None:
+    """TensorFlow 1's variables are nodes. Those that nothing writes become captured tensors."""
+    variables = [
+        op
+        for op in function.graph.get_operations()
+        if op.type == "VariableV2"
+        and not any(taken.is_ref for user in op.outputs[0].consumers() for taken in user.op_def.input_arg)
+    ]
+    if not variables or not hasattr(function, "prune"):
+        return
+    with function.graph.as_default():
+        reads = [tf.identity(op.outputs[0]) for op in variables]
+    for op, value in zip(variables, function.prune([], reads)(), strict=True):
+        graph.nodes[op.name] = NodeDef(
+            name=op.name, op="Placeholder", attr={"dtype": type_attribute(value.dtype)}
+        )
+        graph.captures[op.name] = value
+
+
 def read_function(function: Any) -> tuple[Convention, Graph]:
     captured = function.captured_inputs
     count = len(function.inputs) - len(captured)
@@ -95,4 +114,5 @@ def read_function(function: Any) -> tuple[Convention, Graph]:
         captures={x.op.name: value for x, value in zip(function.inputs[count:], captured, strict=True)},
         specs={x.name: tf.TensorSpec(x.shape, x.dtype) for x in [*inputs.values(), *outputs.values()]},
     )
+    _freeze_reference_variables(function, graph)
     return Convention(list(nests), nests, names, result, list(outputs)), graph
