@@ -81,6 +81,11 @@ GraphPtr reduce_precision(const Graph& graph, DType half, const std::vector<std:
 
 GraphPtr widen_products(const Graph& graph) {
   return rewrite(graph, [](Rewriter& rewriter, Value old) {
+    // A bias is added before the product is rounded, as it is in a kernel for halves.
+    if (is_half(old.dtype()) && old.is(Function::Add) && is_product(old.input(0)) &&
+        view_base(old.input(1)).count() == old.size(-1) && rewriter[old.input(0)].is(Op::Cast)) {
+      return cast(rewriter[old.input(0)].input(0) + widen(rewriter[old.input(1)]), old.dtype());
+    }
     const bool widens = is_half(old.dtype()) && (is_product(old) || old.is(Op::Pool));
     return widens ? cast(copy_as(rewriter, old, old.dtype(), DType::Float32), old.dtype()) : Value();
   });

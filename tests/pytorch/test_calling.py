@@ -73,6 +73,13 @@ def test_a_branch_on_a_size_exports_the_module_again(function):
     assert 2 <= engine.report.compilations <= 3
 
 
+def test_a_batch_of_one_stays_free_where_strides_are_compared():
+    def heads_first(x):
+        return x.transpose(0, 1).contiguous().permute(1, 2, 0).contiguous().permute(2, 0, 1).contiguous()
+
+    assert check(heads_first, [(torch.randn(n, 4, 8),) for n in (1, 3)]).report.compilations == 1
+
+
 def test_a_free_axis_may_turn_out_to_broadcast():
     shapes = [((4, 3), (4, 3)), ((1, 3), (5, 3)), ((2, 3), (1, 3))]
     check(lambda a, b: (a + b).reshape(-1), [(torch.randn(a), torch.randn(b)) for a, b in shapes])

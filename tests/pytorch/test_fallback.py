@@ -48,7 +48,8 @@ def test_an_unknown_op_runs_in_pytorch_between_two_engines(device):
     assert len(warned) == 1
     assert engine.report.fallback_ops == ["mylib.unknown"]
     assert "mylib.unknown: there is no converter for it" in str(engine.report)
-    assert len(engine._program.engines) == 2
+    first, second = engine._program.engines
+    assert all(port.shape for port in first.inputs + second.inputs), "sizes should cross as axes"
     assert engine.report.compilations == 1
 
 
@@ -123,7 +124,10 @@ def test_both_sides_are_ordered_on_the_callers_stream():
     model = Sandwich(UNKNOWN).eval().cuda()
     x = torch.zeros(SHAPES[0], device="cuda")
     engine, stream = castiron.compile(model, x), torch.cuda.Stream()
-    for step in range(4):
+    with torch.cuda.stream(stream):
+        for _ in range(3):  # a shape's first calls plan, and capture its graphs
+            engine(x)
+    for step in range(3):
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             torch.cuda._sleep(100_000_000)

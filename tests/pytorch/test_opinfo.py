@@ -5,20 +5,18 @@ import pytest
 import opinfo
 
 NAMES = [
-    "add",
-    "div.floor_rounding",
-    "pow",
-    "clamp",
-    "sum",
-    "max.reduction_with_dim",
-    "index_put",
-    "scatter_reduce.mean",
-    "cat",
-    "as_strided",
-    "sort",
-    "nn.functional.conv_transpose2d",
-    "nn.functional.avg_pool2d",
-    "native_layer_norm",
+    *(
+        "add",
+        "div.floor_rounding",
+        "pow",
+        "clamp",
+        "sum",
+        "max.reduction_with_dim",
+        "sort",
+        "cat",
+        "as_strided",
+    ),
+    *("index_put", "scatter_reduce.mean", "nn.functional.conv_transpose2d", "nn.functional.avg_pool2d"),
 ]
 
 

@@ -36,7 +36,7 @@ _VARIABLE = re.compile(r"\bv\[(\d+)\](?:\[(\d+)\])?")
 
 
 def interpret(condition: str, size: Callable[..., Any], apply: Callable[..., Any]) -> Any:
-    """Walks a condition with `size(input, axis)` and `apply(op, *operands)`. Anything else in it is refused."""
+    """Walks a condition with `size(input, axis)` and `apply(op, *operands)`, or refuses it."""
 
     def visit(node: Any) -> Any:
         operands, op = [], None

@@ -1,4 +1,4 @@
-"""The engine of a PyTorch model. It holds a program for each kind of call that the model treats differently."""
+"""The engine of a PyTorch model: a program for each kind of call that the model treats differently."""
 
 import collections
 import logging

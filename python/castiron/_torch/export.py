@@ -25,7 +25,7 @@ _TRACED_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 @dataclasses.dataclass
 class Exported:
-    """A program, and how a call reaches it. The convention's leaves are its user inputs and outputs, in order."""
+    """The convention's leaves are the program's user inputs and outputs, in order."""
 
     program: ExportedProgram
     convention: Convention
@@ -144,8 +144,8 @@ def _export(
         program = torch.export.export(flat, (examples,), dynamic_shapes=(dynamic_shapes,), strict=False)
     if changed:
         warnings.warn(
-            f"the model changes what its argument {changed[0]!r} holds. An engine updates tensors in place, but "
-            "leaves their containers alone: use what it returns.",
+            f"the model changes what its argument {changed[0]!r} holds. An engine updates tensors in "
+            "place, but leaves their containers alone: use what it returns.",
             stacklevel=2,
         )
     return Exported(program, convention, [])
@@ -234,7 +234,7 @@ def export_module(
             return _export_widened(model, convention, leaves, free, _GUARD_BUDGET, widens)
         except TooIntricate:
             logging.getLogger("castiron").info(
-                "the model's arithmetic on sizes is intricate, so only its batch is left free. Other sizes will "
-                "export it again, unless dynamic_shapes frees them."
+                "the model's arithmetic on sizes is intricate, so only its batch is left free. "
+                "Other sizes will export it again, unless dynamic_shapes frees them."
             )
     return _export_widened(model, convention, leaves, batched, math.inf, widens)

@@ -1,4 +1,4 @@
-"""Has PyTorch remove the mutations from a program, and spell the ops that have no converter in those that do."""
+"""Has PyTorch remove a program's mutations, and decompose the ops that have no converter."""
 
 import copy
 import functools
@@ -34,7 +34,6 @@ _ALSO_DECOMPOSED = [
     "native_batch_norm",
     "new_empty_strided",
     "norm",
-    "round",
     "special_ndtr",
     "tril_indices",
     "triu_indices",

@@ -1,4 +1,4 @@
-"""Writes FX nodes into a source graph. src/import/aten/arguments.hpp says how their arguments are laid out."""
+"""Writes FX nodes into a source graph. src/import/aten/arguments.hpp has the layout of their arguments."""
 
 import itertools
 import operator

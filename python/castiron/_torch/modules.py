@@ -90,9 +90,15 @@ class ModuleCompiler:
     ) -> tuple[Convention, TorchProgram]:
         convention, leaves = self.describe(named)
         for program in known:
-            if program.convention.match(named) is not None and program.convention.inputs == convention.inputs:
-                if not program.objection(sizes_of(leaves)) and self._gives_same(program, convention):
-                    return convention, program
+            is_reordered = (
+                program.convention.match(named) is not None and program.convention.inputs == convention.inputs
+            )
+            if (
+                is_reordered
+                and not program.objection(sizes_of(leaves))
+                and self._gives_same(program, convention)
+            ):
+                return convention, program
         exported = self._export(convention, leaves, widens=not known)
         captured = capture(exported, self.settings.converters, self.settings.left_to_pytorch, self.outputs)
         program = TorchProgram(captured, self.settings, self.declared)

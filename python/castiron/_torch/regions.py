@@ -111,19 +111,24 @@ class _Region(torch.nn.Module):
         values = {
             read: read.meta["val"] for read in reads if read not in captured.weights and read.op != "get_attr"
         }
+        # A size crosses as the axis of a tensor where it can, and otherwise as a number on the host.
+        tensors = {node: node.meta["val"] for node in captured.inputs} | values
         axes = {
             expression_of(size): (read, axis)
-            for read, value in values.items()
-            for axis, size in enumerate(getattr(value, "shape", ()))
+            for read in sorted(tensors, key=values.__contains__)
+            for axis, size in enumerate(getattr(tensors[read], "shape", ()))
+            if dtype_of(tensors[read]) in CODES
         }
         sizes = {
             read: axes[expression_of(value)]
             for read, value in values.items()
             if isinstance(value, torch.SymInt) and expression_of(value) in axes
         }
-        self.inputs = [read for read in values if read not in sizes]
+        self.inputs = list(
+            dict.fromkeys([*(read for read in values if read not in sizes), *(x for x, _ in sizes.values())])
+        )
         lowering = Lowering(settings.converters, settings.weights, captured.weights)
-        shapes = axes_of({read.name: values[read] for read in self.inputs}, {})
+        shapes = axes_of({read.name: tensors[read] for read in self.inputs}, {})
         for read in self.inputs:
             lowering.add_input(read, read.name, shapes[read.name])
         for read, (tensor, axis) in sizes.items():

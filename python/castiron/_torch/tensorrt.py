@@ -202,7 +202,7 @@ dynamo = types.SimpleNamespace(
 
 
 def save(module: Any, file_path: str | os.PathLike[str] = "", **ignored: Any) -> None:
-    """Writes an engine file, or an exported program if some of the model runs in PyTorch. `load` reads both."""
+    """Writes an engine file, or an exported program if some of the model runs in PyTorch."""
     needless = {"inputs", "arg_inputs", "kwarg_inputs", "retrace", "dynamic_shapes", "pickle_protocol"}
     if ignored.get("output_format", "exported_program") == "exported_program":
         needless.add("output_format")

@@ -34,14 +34,16 @@ def _is_remainder(expression: Any) -> bool:
 
 
 def _compares_with_one(relation: Any) -> Any:
-    """The size, if the relation only tells 1 from more."""
+    """The size, if the relation only tells 1 from more. Strides ask it as `64 * size == 64`."""
     if isinstance(relation, sympy.Eq | sympy.Ne):
-        small, large = sorted(relation.args, key=lambda side: not side.is_number)
-        return large if small == 1 else None
-    is_strict = isinstance(relation, sympy.Lt | sympy.Gt)
-    if relation.lts == (1 if is_strict else 2):
-        return relation.gts
-    return relation.lts if relation.gts == (2 if is_strict else 1) else None
+        sides = [relation.args, relation.args[::-1]]
+    else:
+        is_strict = isinstance(relation, sympy.Lt | sympy.Gt)
+        if (relation.gts if is_strict else relation.lts) == 2:
+            return relation.lts if is_strict else relation.gts
+        sides = [(relation.gts, relation.lts) if is_strict else (relation.lts, relation.gts)]
+    quotients = (many / one for many, one in sides if one != 0)
+    return next((size for size in quotients if sympy.fraction(size)[1] == 1 and not size.is_number), None)
 
 
 class TooIntricate(Exception):

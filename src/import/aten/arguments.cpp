@@ -9,7 +9,6 @@
 namespace castiron::aten {
 namespace {
 
-// No attribute can tell an empty list of words from one of numbers.
 std::vector<std::string> words_of(const Call& call, std::string_view name) {
   return call.optional_attribute<std::vector<std::string>>(name).value_or(std::vector<std::string>());
 }
@@ -18,6 +17,13 @@ template <class Item>
 Item first_of(const std::vector<Item>& items, std::string_view name) {
   if (items.empty()) fail(Fault::Model, "'{}' is empty", name);
   return items[0];
+}
+
+DType dtype_named(const std::string& name) {
+  for (int code = 0; code < dtype_count; ++code) {
+    if (to_string(static_cast<DType>(code)) == name) return static_cast<DType>(code);
+  }
+  fail(Fault::Unsupported, "the dtype {} is not supported", quote(name));
 }
 
 }  // namespace
@@ -32,7 +38,11 @@ bool Arguments::needs(size_t output) const {
   return output < outputs.size() && !outputs[output].empty();
 }
 
-DType Arguments::recorded_dtype() const { return dtype_named(first_of(words_of(call_, "dtypes"), "dtypes")); }
+DType Arguments::recorded_dtype(size_t output) const {
+  const std::vector<std::string> dtypes = words_of(call_, "dtypes");
+  if (output >= dtypes.size()) fail(Fault::Model, "the dtype of result {} is not recorded", output);
+  return dtype_named(dtypes[output]);
+}
 
 int Arguments::recorded_rank() const { return first_of(call_.attribute<Extents>("ranks"), "ranks"); }
 
@@ -105,13 +115,6 @@ DType Arguments::dtype(std::string_view name, DType usual) const {
 
 int Arguments::axis(std::string_view name) const {
   return normalise_axis(integer(name), std::max(self().rank(), 1));
-}
-
-DType dtype_named(const std::string& name) {
-  for (int code = 0; code < dtype_count; ++code) {
-    if (to_string(static_cast<DType>(code)) == name) return static_cast<DType>(code);
-  }
-  fail(Fault::Unsupported, "the dtype {} is not supported", quote(name));
 }
 
 Value as_row(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }

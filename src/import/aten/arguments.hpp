@@ -23,8 +23,8 @@ class Arguments {
   Graph& graph() const { return call_.graph(); }
   // Whether anything reads this result.
   bool needs(size_t output) const;
-  // What the exporter recorded of the first result.
-  DType recorded_dtype() const;
+  // What the exporter recorded of the results.
+  DType recorded_dtype(size_t output = 0) const;
   int recorded_rank() const;
 
   bool has(std::string_view name) const;
@@ -56,8 +56,6 @@ class Arguments {
   std::vector<std::string> operands_;
   Extents numbers_;
 };
-
-DType dtype_named(const std::string& name);
 
 // PyTorch lets an op along an axis take a scalar as if it had one element.
 Value as_row(Value x);

@@ -59,6 +59,11 @@ void add_activations(Ops& ops) {
     return unless_positive(
         x, x * scale, unary(Expm1, x * arguments.real("input_scale")) * (arguments.real("alpha") * scale));
   });
+  add("round.decimals", {"decimals"}, [](const Arguments& arguments, Value x) {
+    const int64_t decimals = arguments.integer("decimals");
+    const double scale = std::pow(10, std::abs(decimals));
+    return decimals < 0 ? unary(Round, x / scale) * scale : unary(Round, x * scale) / scale;
+  });
   add("exp2", {}, [](const Arguments&, Value x) { return binary(Power, scalar_like(x, 2), x); });
   ops.add({"relu"}, numbers, {}, [](const Arguments& arguments) { return relu(arguments.self()); });
   ops.add({"gelu"}, floats, {"approximate"}, [](const Arguments& arguments) {

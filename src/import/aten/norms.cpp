@@ -35,9 +35,8 @@ std::vector<Value> with_statistics(const Arguments& arguments, Value y, Value x,
   const Value centre = mean(widen(x), axes);
   const Value gap = widen(x) - centre;
   const Value deviation = unary(Function::Sqrt, mean(gap * gap, axes) + arguments.real("eps"));
-  const auto dtypes = arguments.call().attribute<std::vector<std::string>>("dtypes");
   const auto finish = [&](Value statistic) {
-    return cast(reshape(statistic, shape.value_or(statistic.shape())), dtype_named(dtypes.back()));
+    return cast(reshape(statistic, shape.value_or(statistic.shape())), arguments.recorded_dtype(1));
   };
   return {y, finish(centre), finish(scalar_like(centre, 1) / deviation)};
 }
@@ -79,7 +78,13 @@ Value running_norm(const Arguments& arguments) {
 }
 
 std::vector<Value> batch_norm(const Arguments& arguments) {
-  if (!arguments.flag("training")) return {running_norm(arguments)};
+  if (!arguments.flag("training")) {
+    if (!arguments.has("running_mean")) fail(Fault::Model, "it has no statistics");
+    // The CPU saves no statistics in inference.
+    const Value none = full(arguments.graph(), Scalar::from_integer(arguments.recorded_dtype(1), 0), {0});
+    return {running_norm(arguments), none, none, arguments.tensor("running_mean"),
+            arguments.tensor("running_var")};
+  }
   const Value x = arguments.self();
   const Shape channels = per_channel(x);
   Axes axes = axis_range(1, x.rank());

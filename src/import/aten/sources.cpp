@@ -25,9 +25,13 @@ Value filled(const Arguments& arguments, Value fill) {
 
 Dim range_length(const Arguments& arguments, bool is_whole) {
   if (is_whole) {
-    const int64_t step = arguments.integer("step");
+    const auto whole = [&](std::string_view name) {
+      const Value x = arguments.tensor(name);
+      return is_float(x.dtype()) ? round_to_size(Function::Trunc, x) : arguments.size(name);
+    };
+    const int64_t step = arguments.graph().assumptions().specialise(whole("step"));
     if (step == 0) fail(Fault::Model, "the step cannot be 0");
-    const Dim span = arguments.size("end") - arguments.size("start");
+    const Dim span = whole("end") - whole("start");
     return ceil_div(step > 0 ? span : -span, std::abs(step));
   }
   const auto bound = [&](std::string_view name) {
@@ -40,7 +44,8 @@ Dim range_length(const Arguments& arguments, bool is_whole) {
 Value arange(const Arguments& arguments) {
   const DType dtype = type_of(arguments).dtype;
   const auto is_real = [&](std::string_view name) { return is_float(arguments.tensor(name).dtype()); };
-  const bool is_whole = !is_real("start") && !is_real("end") && !is_real("step");
+  // For int64 alone, PyTorch truncates the bounds before it counts.
+  const bool is_whole = dtype == DType::Int64 || (!is_real("start") && !is_real("end") && !is_real("step"));
   const Dim length = range_length(arguments, is_whole);
   arguments.graph().assumptions().require(at_most(0, length),
                                           [] { return std::string("the end lies before the start"); });
