@@ -75,7 +75,16 @@ def test_a_branch_on_a_size_exports_the_module_again(function):
 
 def test_a_batch_of_one_stays_free_where_strides_are_compared():
     def heads_first(x):
-        return x.transpose(0, 1).contiguous().permute(1, 2, 0).contiguous().permute(2, 0, 1).contiguous()
+        return (
+            x[None]
+            .squeeze(0)
+            .transpose(0, 1)
+            .contiguous()
+            .permute(1, 2, 0)
+            .contiguous()
+            .permute(2, 0, 1)
+            .contiguous()
+        )
 
     assert check(heads_first, [(torch.randn(n, 4, 8),) for n in (1, 3)]).report.compilations == 1
 

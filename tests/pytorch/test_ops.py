@@ -96,6 +96,7 @@ FUNCTIONS = {
         F.unfold(x, 2),
     ),
     "item": counted,
+    "split_by_data": lambda x: x.tensor_split((x[0, :2, 0, 0] > 0).cumsum(0).cpu(), 2),
     "repeat_interleave": lambda x: x.repeat_interleave((x[0, :, 0, 0] > 0) + 1, dim=1),
     "complex": lambda x: (
         rotary(x),

@@ -78,6 +78,16 @@ def _mend_unique(node: Node) -> None:
         user.meta["val"] = node.meta["val"][user.args[1]]
 
 
+def _only_checks(node: Node) -> list[Node] | None:
+    """The checks that a number leads to, if it leads to nothing else."""
+    if node.target is aten._assert_scalar.default:
+        return [node]
+    if node.op != "call_function" or isinstance(node.meta.get("val"), torch.Tensor | tuple | list):
+        return None
+    found = list(map(_only_checks, node.users))
+    return None if None in found else [check for checks in found for check in checks or ()]
+
+
 def simplify(module: GraphModule) -> bool:
     """Gives whether the graph reads storage, so that its answer depends on the strides of its inputs."""
     reads_storage = False
@@ -87,6 +97,10 @@ def simplify(module: GraphModule) -> bool:
         for node in list(part.graph.nodes):
             if node.target in REDUNDANT:
                 part.graph.erase_node(node)
+            elif node.target in (aten.sym_storage_offset.default, aten.sym_stride.int):
+                # Export checks these where they depend on data. An engine has no such numbers.
+                for check in set(_only_checks(node) or ()):
+                    part.graph.erase_node(check)
             elif node.target is torch.sym_sum:
                 _spell_sum(node)
             elif node.target in (aten._unique2.default, aten.unique_dim.default):

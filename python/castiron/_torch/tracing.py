@@ -46,6 +46,14 @@ def _compares_with_one(relation: Any) -> Any:
     return next((size for size in quotients if sympy.fraction(size)[1] == 1 and not size.is_number), None)
 
 
+def _guard_squeeze(input: torch.Tensor, dim: Any = None) -> None:
+    """Here the answer decides the rank, yet PyTorch would take any free size to be more than 1."""
+    axes = range(input.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+    for size in [input.shape[axis] for axis in axes if input.ndim]:
+        if isinstance(size, torch.SymInt) and size.node.hint is not None:
+            bool(size == 1)
+
+
 class TooIntricate(Exception):
     """The guards have outgrown their budget. The time that PyTorch takes grows much faster than they do."""
 
@@ -95,9 +103,9 @@ class GeneralTrace(TorchFunctionMode):
         is_pytorchs = getattr(func, "namespace", "aten") == "aten" and (
             getattr(func, "__module__", None) or "torch"
         ).startswith("torch")
-        if name.startswith("squeeze"):  # here the answer decides the rank
-            with self._inside(""), _config.patch(backed_size_oblivious=False):
-                return func(*args, **(kwargs or {}))
+        if name.startswith("squeeze"):
+            with self._inside(""):
+                _guard_squeeze(*args, **(kwargs or {}))
         with self._inside(name if is_pytorchs else ""):
             return SUBSTITUTES.get(func, func)(*args, **(kwargs or {}))
 
