@@ -43,8 +43,8 @@ class Job:
     def path(self, dtype: str) -> Path:
         return self.folder / f"{self.model}.{dtype}.onnx"
 
-    def cache(self) -> Path:
-        return self.folder / f"{self.model}.cache"
+    def cache(self, dtype: str) -> Path:
+        return self.folder / f"{self.model}.{dtype}.cache"
 
 
 def milliseconds(call: Callable[[], object], repeats: int) -> float:
@@ -95,7 +95,7 @@ class Ours:
         output = torch.empty(expected.shape, dtype=getattr(torch, dtype), device="cuda")
         self.out = {"output": output}
         before = free_bytes()
-        self.engine = castiron.compile(job.path(dtype), device="cuda", tune=tune, cache_dir=job.cache())
+        self.engine = castiron.compile(job.path(dtype), device="cuda", tune=tune, cache_dir=job.cache(dtype))
         for _ in range(3):
             self.run()
         # All that the driver has given up counts. An engine frees nothing here, so this is its peak.
@@ -110,10 +110,10 @@ class Ours:
 
 def seconds_to_first_result(job: Job, inputs: list[torch.Tensor]) -> float:
     """In a new process, so that it includes starting CUDA and loading NVRTC."""
-    arrays = [x.cpu().numpy() for x in retyped(inputs, job.dtypes[0])]
+    arrays = [x.cpu().numpy() for x in retyped(inputs, "float16")]
     np.savez(job.folder / "inputs.npz", **dict(zip(zoo.input_names(job.model), arrays, strict=True)))
-    command = [sys.executable, "-m", "castiron", "bench", job.path(job.dtypes[0]), "--device=cuda", "--json"]
-    command += ["--duration=0", "--cache-dir", job.cache(), "--input", job.folder / "inputs.npz"]
+    command = [sys.executable, "-m", "castiron", "bench", job.path("float16"), "--device=cuda", "--json"]
+    command += ["--duration=0", "--cache-dir", job.cache("float16"), "--input", job.folder / "inputs.npz"]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["first_result_s"]
 
 
@@ -126,9 +126,10 @@ def prepare(job: Job, exporter: str) -> tuple[list[torch.Tensor], torch.Tensor, 
     expected = model(*retyped(inputs, "float32")).cpu()
     peer = Peer(model, inputs, job.dtypes[0])
     for dtype in job.exports:
-        zoo.export(
-            job.model, zoo.build(job.model).to("cuda", getattr(torch, dtype)), job.path(dtype), exporter
-        )
+        source = zoo.build(job.model).to("cuda", getattr(torch, dtype))
+        zoo.export(job.model, source, job.path(dtype), exporter)
+        if dtype != "float16":  # whose start-up is timed
+            castiron.compile(job.path(dtype), device="cuda", cache_dir=job.cache(dtype))
     return inputs, expected, peer
 
 
@@ -138,18 +139,23 @@ def compare(job: Job, inputs: list[torch.Tensor], expected: torch.Tensor, peer: 
     starts = [seconds_to_first_result(job, inputs) for _ in range(2 * job.times_start_up)]
     ours = [Ours(job, dtype, inputs, expected, tune) for dtype in job.dtypes]
     repeats = 20 if milliseconds(peer.graph.replay, 1) < 5 else 2
-    calls = [peer.graph.replay, *(side.run for side in ours)]
-    times = medians_in_turns([lambda call=call: milliseconds(call, repeats) for call in calls], rounds=9)
+
+    # Two at a time: the clock follows the power drawn, so a third would run in the heat of the second.
+    def times_of(*calls: Callable[[], object]) -> list[float]:
+        return medians_in_turns([lambda call=call: milliseconds(call, repeats) for call in calls], rounds=9)
+
+    ours_ms, peer_ms = times_of(ours[0].run, peer.graph.replay)
     notes = {
         "Memory, MB": f"{ours[0].peak_bytes / 1e6:.0f}",
         "The peer's, MB": f"{peer.peak_bytes / 1e6:.0f}",
     }
     if len(ours) > 1:
-        notes["bfloat16 time / float16"] = f"{times[2] / times[1]:.2f}"
+        float16_ms, bfloat16_ms = times_of(ours[0].run, ours[1].run)
+        notes["bfloat16 time / float16"] = f"{bfloat16_ms / float16_ms:.2f}"
         notes["bfloat16 error"] = f"{ours[1].error:.1e}"
         notes["First result, s: empty cache"] = f"{starts[0]:.1f}" if starts else ""
         notes["warm cache"] = f"{starts[1]:.1f}" if starts else ""
-    return Row(job.model, job.batch, times[1], times[0], ours[0].error, notes=notes)
+    return Row(job.model, job.batch, ours_ms, peer_ms, ours[0].error, notes=notes)
 
 
 @torch.no_grad()
@@ -161,7 +167,9 @@ def measure(job: Job, arguments: argparse.Namespace, barrier: Any, position: int
         while waits <= position:
             barrier.wait()
             waits += 1
-        return compare(job, *prepared, arguments.tune)
+        row = compare(job, *prepared, arguments.tune)
+        print(row, file=sys.stderr, flush=True)
+        return row
     finally:
         for _ in range(waits, barrier.parties + 1):
             barrier.wait()

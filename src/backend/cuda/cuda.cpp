@@ -11,9 +11,11 @@ namespace {
 
 bool is_at_most(const Dim& size, int64_t limit) { return size.is_constant() && size.constant() <= limit; }
 
-// Whether it is one row for each image, made by pooling it whole.
-bool is_pooled(Value value, int depth = 8) {
+// Whether it is one row for each image, made from pooling it whole.
+bool is_pooled(Value value, int depth = 12) {
   if (value.is(Op::Reduce)) return value.input(0).rank() == 4 && value->get<Reduction>().axes.size() == 2;
+  if (depth > 0 && value.is(Op::MatMul))
+    return value.input(1).rank() == 2 && is_pooled(value.input(0), depth - 1);
   if (depth == 0 || !(is_pointwise(value->op) || value.is(Op::Reshape) || value.is(Op::Transpose)))
     return false;
   return std::ranges::any_of(value->inputs, [&](Value input) { return is_pooled(input, depth - 1); });

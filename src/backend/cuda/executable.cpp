@@ -5,6 +5,9 @@
 
 namespace castiron::cuda {
 
+// With no GPU, kernels are chosen as for an H100.
+constexpr int nominal_multiprocessors = 132;
+
 Shared::Shared(CudaOptions given)
     : options(std::move(given)),
       device(options.architecture == 0 ? &Device::get(options.ordinal) : nullptr),
@@ -22,7 +25,7 @@ CudaExecutable::CudaExecutable(Program scheduled, Shared& resources)
     : program(std::move(scheduled)),
       shared(resources),
       setting{program, shared.options, shared.architecture,
-              shared.device != nullptr ? shared.device->multiprocessors : 1},
+              shared.device != nullptr ? shared.device->multiprocessors : nominal_multiprocessors},
       constants(place_constants(program, setting, shared.device, shared.weights)) {
   std::vector<std::string> sources;
   for (const Kernel& kernel : program.kernels) {

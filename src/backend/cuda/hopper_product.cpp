@@ -107,7 +107,10 @@ HopperProduct::HopperProduct(const Kernel& kernel, int position, const Setting& 
     work_.has_residual |=
         instruction.kind == Instruction::Kind::Load && !setting.is_constant(instruction.buffer);
   }
-  shapes_ = tile_shapes(work_);
+  const int64_t unit = std::clamp<int64_t>(rows_.divisor(), 1, INT32_MAX);
+  shapes_ = setting.options.tune ? tile_shapes(work_)
+                                 : winning_shapes(work_, unit, !rows_.is_constant(), setting.multiprocessors);
+  for (const TileShape tile : shapes_) sources_.push_back(source(tile, false));
   const auto later = std::span(setting.program.kernels).subspan(position + 1);
   const auto next = std::ranges::find_if(later, [&](const Kernel& other) { return suits(other, setting); });
   if (next == later.end()) return;
@@ -120,12 +123,6 @@ std::string HopperProduct::source(TileShape tile, bool wide_indices) const {
   return text("{}{}{}constexpr bool is_conv = {};\n#include \"product.cuh\"\n", tile.definitions(),
               epilogue_.source(wide_indices),
               wgmma_function("multiply", kernel_.dtype, tile.columns, LeftOperand::Shared), work_.is_conv);
-}
-
-std::vector<std::string> HopperProduct::sources() const {
-  std::vector<std::string> all;
-  for (const TileShape tile : shapes_) all.push_back(source(tile, false));
-  return all;
 }
 
 HopperProduct::Sizes HopperProduct::bind(const Binding& binding) const {
@@ -196,8 +193,11 @@ Launch HopperProduct::plan(const Planner& planner, const Sizes& sizes, const Til
                   {narrow(conv.strides[1]), narrow(conv.strides[0])},
                   {narrow(conv.padding[1]), narrow(conv.padding[0])},
                   {narrow(conv.dilations[1]), narrow(conv.dilations[0])}};
-  Grid grid{planner.kernels.function(source(tile, planner.wide_indices)), tiling.clusters, tile.threads(),
-            tiling.shared_bytes, cluster};
+  const std::string& usual = sources_[std::ranges::find(shapes_, tile) - shapes_.begin()];
+  Grid grid{
+      planner.wide_indices ? planner.kernels.function(source(tile, true)) : planner.kernels.function(usual),
+      tiling.clusters, tile.threads(), tiling.shared_bytes, cluster};
+  // With under half as many blocks as multiprocessors, enough of those are empty anyway.
   if (tile.residents() > 1 && blocks <= setting_.multiprocessors &&
       11 * blocks >= 5L * setting_.multiprocessors)
     grid.threads =

@@ -19,7 +19,7 @@ class HopperProduct : public Step {
 
   HopperProduct(const Kernel& kernel, int position, const Setting& setting);
 
-  std::vector<std::string> sources() const override;
+  std::vector<std::string> sources() const override { return sources_; }
   // Best first, by a model of their cost. None if these sizes are beyond the copy engine.
   std::vector<Candidate> candidates(const Planner& planner) const override;
 
@@ -38,6 +38,7 @@ class HopperProduct : public Step {
   int64_t depth_;
   ProductWork work_;  // but for its rows
   std::vector<TileShape> shapes_;
+  std::vector<std::string> sources_;      // for each shape, kept so that planning a new size is quick
   int next_weights_ = Instruction::none;  // the buffer of the next product's
   bool is_between_products_ = false;
 };

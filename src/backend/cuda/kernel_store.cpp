@@ -74,6 +74,8 @@ void KernelStore::build(std::vector<std::string> sources) {
   sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
   std::erase_if(sources, [&](const std::string& source) { return kernels_.contains(source); });
   if (sources.empty()) return;
+  // The longest tend to take the longest, and should not be left for last.
+  std::ranges::stable_sort(sources, std::greater(), &std::string::size);
   log_message(LogLevel::Info, "building {} CUDA kernels", sources.size());
   std::vector<std::string> binaries(sources.size());
   in_parallel(sources.size(), [&](size_t i) { binaries[i] = binary_of(sources[i]); });

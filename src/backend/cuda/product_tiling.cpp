@@ -1,6 +1,7 @@
 #include "backend/cuda/product_tiling.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "backend/cuda/hopper.hpp"
@@ -11,6 +12,8 @@ namespace castiron::cuda {
 namespace {
 
 constexpr int64_t most_stages = 12;  // as in device/product_loads.cuh
+
+double cube(double x) { return x * x * x; }
 
 // The rates are fitted to the timings that tuning logs for the models of bench/zoo.py on an H100.
 double estimate_cycles(const ProductWork& work, const Tiling& tiling, int64_t processors) {
@@ -26,7 +29,7 @@ double estimate_cycles(const ProductWork& work, const Tiling& tiling, int64_t pr
                                         (tile.rows + copied / static_cast<double>(tiling.pair)) *
                                             std::min(units / all, 1.0) / 58.8);
   const double latency = 105 + (tile.rows == 64 && load == 1 ? 0.53 * tile.columns : 0);
-  const double step = std::cbrt(std::pow(area / 32 * 1.02, 3) + std::pow(copying, 3) + std::pow(latency, 3));
+  const double step = std::cbrt(cube(area / 32 * 1.02) + cube(copying) + cube(latency));
   const double multiplying = step * std::ceil(static_cast<double>(work.steps) / split);
   const double residual = tile.is_crowded() ? 0.136 : 0.078;
   const double finishing =
@@ -111,6 +114,20 @@ std::vector<TileShape> tile_shapes(const ProductWork& work) {
   offer({192, 192}, by_192);
   offer({128, 192}, by_192 && work.steps > columns / 64);
   return shapes;
+}
+
+std::vector<TileShape> winning_shapes(ProductWork work, int64_t unit, bool has_multiples,
+                                      int64_t processors) {
+  constexpr int64_t many_rows = 1 << 19;
+  const std::vector<TileShape> shapes = tile_shapes(work);
+  std::vector<TileShape> winners;
+  // 1, 2, 3, 4, 6, 8, 12 and so on.
+  for (int64_t count = 1;; count += std::max<int64_t>(std::bit_floor<uint64_t>(count) / 2, 1)) {
+    work.rows = count * unit;
+    const TileShape best = tilings(work, shapes, processors)[0].tile;
+    if (std::ranges::count(winners, best) == 0) winners.push_back(best);
+    if (!has_multiples || work.rows >= many_rows) return winners;
+  }
 }
 
 std::vector<Tiling> tilings(const ProductWork& work, const std::vector<TileShape>& shapes,

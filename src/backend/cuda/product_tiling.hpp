@@ -35,6 +35,7 @@ struct TileShape {
 
   // The constants that the kernel's includer defines.
   std::string definitions() const;
+  bool operator==(const TileShape&) const = default;
 };
 
 struct ProductWork {
@@ -62,8 +63,12 @@ struct Tiling {
   std::string name() const;
 };
 
-// Those worth compiling for these weights and this epilogue, whatever the rows.
+// Those that suit these weights and this epilogue, whatever the rows.
 std::vector<TileShape> tile_shapes(const ProductWork& work);
+
+// Of those, the ones that are the quickest for some number of rows: `unit`, or with `has_multiples` one of
+// a ladder of its multiples.
+std::vector<TileShape> winning_shapes(ProductWork work, int64_t unit, bool has_multiples, int64_t processors);
 
 // The quickest first.
 std::vector<Tiling> tilings(const ProductWork& work, const std::vector<TileShape>& shapes,

@@ -155,13 +155,16 @@ __forceinline__ void produce(const TensorMap& a, const TensorMap& b, const Probl
   int early = min(steps, problem.stages);
   Ring ahead = ring;
   Depth depth = start;
+#pragma unroll 1
   for (int step = 0; step < early; ++step, depth.advance(problem), ahead.advance())
     copy_weights(b, problem, ahead, depth, tile.column);
   wait_for_earlier_kernels();
 
   bool has_lapped = false;
+#pragma unroll 1
   for (int index = blockIdx.x;;) {
     depth = start;
+#pragma unroll 1
     for (int step = 0; step < steps; ++step, --early, depth.advance(problem), ring.advance()) {
       if (early <= 0) {
         wait_for(ring.empty(), ring.phase ^ 1);
@@ -180,6 +183,7 @@ __forceinline__ void produce(const TensorMap& a, const TensorMap& b, const Probl
   }
   prefetch_next_weights(problem);
   // The other block's consumers signal our barriers, so this block must outlive their last steps.
+#pragma unroll 1
   for (int stage = 0; problem.is_paired() && stage < problem.stages; ++stage, ring.advance())
     wait_for(ring.empty(), ring.phase ^ 1);
 }
