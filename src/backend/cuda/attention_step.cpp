@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backend/cuda/attention.hpp"
+#include "backend/cuda/hopper.hpp"
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
@@ -71,8 +72,9 @@ class AttentionStep : public Step {
 
  private:
   Launch plan(const Planner& planner, const BoundAttention& bound, const Portable& portable) const {
-    const Grid grid{planner.kernels.function(portable.source), bound.blocks(portable.block_queries), 128,
-                    portable.shared_bytes};
+    const int64_t blocks = bound.blocks(portable.block_queries);
+    const int64_t claimed = setting_.architecture == 90 ? bytes_to_limit(ceil_quotient(blocks, setting_.multiprocessors)) : 0;
+    const Grid grid{planner.kernels.function(portable.source), blocks, 128, std::max(portable.shared_bytes, claimed)};
     return {[=, this](const Frame& frame) {
       const AttentionArguments in = bound.in(frame);
       grid.launch(setting_.architecture, frame.stream, {&in});

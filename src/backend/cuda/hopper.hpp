@@ -14,6 +14,15 @@ namespace castiron::cuda {
 constexpr int64_t hopper_shared_bytes = int64_t{228} * 1024;
 constexpr int64_t hopper_block_overhead = 2560;
 
+// Blocks that start early go wherever there is room first, even several to a multiprocessor while others have
+// none. With this much shared memory each, no more than `load` fit one.
+constexpr int64_t bytes_to_limit(int64_t load) { return hopper_shared_bytes / (load + 1); }
+
+// How many multiprocessors clusters of this size can be counted on to reach: they pack imperfectly.
+constexpr int64_t usable_processors(int64_t processors, int64_t cluster) {
+  return cluster > 2 && processors > 12 * cluster ? processors - 23 * cluster / 4 : processors;
+}
+
 // A tensor of halves, innermost axis first. Strides are in bytes, and the innermost axis has none.
 struct MappedTensor {
   Address address;

@@ -83,8 +83,7 @@ HopperAttention::Layout HopperAttention::lay_out(const BoundAttention& bound, in
   const int64_t residents = std::min(fitting, load);
   const int64_t room = hopper_shared_bytes / residents - hopper_block_overhead;
   Layout layout{groups, split, std::min({(room - query_bytes) / stage_bytes, tiles, most_stages})};
-  // Blocks that start early go wherever there is room first, so they leave no room for more than their share.
-  const int64_t claimed = load <= fitting ? hopper_shared_bytes / (residents + 1) : 0;
+  const int64_t claimed = load <= fitting ? bytes_to_limit(load) : 0;
   layout.shared_bytes =
       std::max(std::max(query_bytes + layout.stages * stage_bytes, result_bytes) + 1024, claimed);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/epilogue_code.hpp"
+#include "backend/cuda/hopper.hpp"
 #include "backend/geometry.hpp"
 #include "support/arithmetic.hpp"
 
@@ -147,8 +148,10 @@ class PlainProduct : public Step {
   }
 
   Launch plan(const Planner& planner, const Problem& problem, const Tiling& tiling) const {
+    const int64_t load = ceil_quotient(tiling.tiles * tiling.split, usable_processors(setting_.multiprocessors, tiling.split));
+    const int64_t claimed = load < tiling.tile.residents ? bytes_to_limit(load) : 0;
     const Grid grid{planner.kernels.function(source(tiling.tile, planner.wide_indices)), tiling.tiles,
-                    tiling.tile.threads(), tiling.tile.shared_bytes(), tiling.split};
+                    tiling.tile.threads(), std::max(tiling.tile.shared_bytes(), claimed), tiling.split};
     return {
         [=, this, words = epilogue_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
           Problem placed = problem;
@@ -174,8 +177,10 @@ bool suits_plain_product(const Kernel& kernel, const Setting& setting) {
       !is_static_constant(kernel.operands[1], setting.program)) {
     return false;
   }
-  return kernel.anchor == Op::Conv ? std::get<Window>(kernel.attributes).groups == 1
-                                   : kernel.operands[0].shape[0] == 1;
+  if (kernel.anchor == Op::Conv) return std::get<Window>(kernel.attributes).groups == 1;
+  // cuBLASLt is the quicker on huge weights whose rows are unaligned, such as those of a vocabulary.
+  const Shape& weights = kernel.operands[1].shape;
+  return kernel.operands[0].shape[0] == 1 && (weights[2].constant() % 4 == 0 || product(weights).constant() < 1 << 23);
 }
 
 std::unique_ptr<Step> make_plain_product(const Kernel& kernel, int position, const Setting& setting) {

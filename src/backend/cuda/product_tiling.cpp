@@ -21,7 +21,7 @@ double estimate_cycles(const ProductWork& work, const Tiling& tiling, int64_t pr
   const auto split = static_cast<double>(tiling.split);
   const auto units = static_cast<double>(tiling.row_tiles * tiling.column_tiles * tiling.pair) * split;
   const auto all = static_cast<double>(processors);
-  const double load = std::ceil(units / (all - (split > 2 ? 5.75 * split : 0)));  // clusters pack imperfectly
+  const double load = std::ceil(units / static_cast<double>(usable_processors(processors, tiling.split)));
   const double area = tile.rows * tile.columns;
   const double copied = tiling.keeps_weights ? 0 : tile.columns;
   // A step waits for the tensor cores, for its own copies, for L2 as a whole, or for the step before.
