@@ -73,8 +73,10 @@ class AttentionStep : public Step {
  private:
   Launch plan(const Planner& planner, const BoundAttention& bound, const Portable& portable) const {
     const int64_t blocks = bound.blocks(portable.block_queries);
-    const int64_t claimed = setting_.architecture == 90 ? bytes_to_limit(ceil_quotient(blocks, setting_.multiprocessors)) : 0;
-    const Grid grid{planner.kernels.function(portable.source), blocks, 128, std::max(portable.shared_bytes, claimed)};
+    const int64_t claimed =
+        setting_.architecture == 90 ? bytes_to_limit(ceil_quotient(blocks, setting_.multiprocessors)) : 0;
+    const Grid grid{planner.kernels.function(portable.source), blocks, 128,
+                    std::max(portable.shared_bytes, claimed)};
     return {[=, this](const Frame& frame) {
       const AttentionArguments in = bound.in(frame);
       grid.launch(setting_.architecture, frame.stream, {&in});

@@ -148,7 +148,8 @@ class PlainProduct : public Step {
   }
 
   Launch plan(const Planner& planner, const Problem& problem, const Tiling& tiling) const {
-    const int64_t load = ceil_quotient(tiling.tiles * tiling.split, usable_processors(setting_.multiprocessors, tiling.split));
+    const int64_t load =
+        ceil_quotient(tiling.tiles * tiling.split, usable_processors(setting_.multiprocessors, tiling.split));
     const int64_t claimed = load < tiling.tile.residents ? bytes_to_limit(load) : 0;
     const Grid grid{planner.kernels.function(source(tiling.tile, planner.wide_indices)), tiling.tiles,
                     tiling.tile.threads(), std::max(tiling.tile.shared_bytes(), claimed), tiling.split};
@@ -180,7 +181,8 @@ bool suits_plain_product(const Kernel& kernel, const Setting& setting) {
   if (kernel.anchor == Op::Conv) return std::get<Window>(kernel.attributes).groups == 1;
   // cuBLASLt is the quicker on huge weights whose rows are unaligned, such as those of a vocabulary.
   const Shape& weights = kernel.operands[1].shape;
-  return kernel.operands[0].shape[0] == 1 && (weights[2].constant() % 4 == 0 || product(weights).constant() < 1 << 23);
+  return kernel.operands[0].shape[0] == 1 &&
+         (weights[2].constant() % 4 == 0 || product(weights).constant() < 1 << 23);
 }
 
 std::unique_ptr<Step> make_plain_product(const Kernel& kernel, int position, const Setting& setting) {

@@ -9,8 +9,6 @@
 
 constexpr int team_warps = tile_rows / slabs / 16;
 
-#include "product_loads.cuh"
-// The order matters: the epilogue reads the Problem.
 #include "product_epilogue.cuh"
 
 // A team may not look at the ring before the other has seen its last stage, or it would mistake the lap.

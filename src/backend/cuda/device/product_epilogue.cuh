@@ -1,6 +1,8 @@
 // How product.cuh turns a warp's sums into results: joining split depths, then the generated epilogue.
 #pragma once
 
+#include "product_loads.cuh"
+
 // A warp has 16 rows of each slab. The weights arrive with their rows shuffled, so that a thread's sums form
 // packs of 8 neighbouring columns.
 using Sums = float[slabs][tile_columns / 2];
