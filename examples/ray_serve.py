@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+import ray
 from ray import serve
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -26,10 +27,10 @@ class Model:
 
 
 def application(path: str) -> serve.Application:
-    engine = castiron.compile(path)
-    gpus = 0.5 if engine.report.device.startswith("cuda") else 0
-    return Model.options(ray_actor_options={"num_gpus": gpus}).bind(engine)
+    gpus = 0.5 if ray.cluster_resources().get("GPU") else 0
+    return Model.options(ray_actor_options={"num_gpus": gpus}).bind(castiron.compile(path))
 
 
 if __name__ == "__main__":
+    ray.init()
     serve.run(application(sys.argv[1]), blocking=True)

@@ -88,7 +88,12 @@ def test_an_engine_pickles_as_its_file(device):
     assert_same(pickle.loads(pickled).run(feeds[0]), oracle(source)(feeds[0]))
 
 
-def test_a_pickle_from_a_missing_gpu_runs_where_it_can():
+def test_a_pickle_takes_the_best_device_unless_one_that_is_there_was_named():
+    for device in ("auto", "cpu"):
+        assert (
+            pickle.loads(pickle.dumps(castiron.compile(scaling(1), device=device))).__reduce__()[1][1]
+            == device
+        )
     restore, (content, _) = castiron.compile(scaling(1, 7), device="cpu").__reduce__()
     assert restore(content, "cuda:99")([0])[0, 0] == 7
 

@@ -138,6 +138,19 @@ def compile(
         "tune": tune,
         "cache_dir": cache_dir,
     }
+    engine = _compile(model, example_inputs, dynamic_shapes, signature, fallback, options)
+    engine._follows_machine = device == "auto"
+    return engine
+
+
+def _compile(
+    model: Any,
+    example_inputs: Any,
+    dynamic_shapes: Any,
+    signature: str | None,
+    fallback: bool,
+    options: dict[str, Any],
+) -> Engine:
     if (pytorchs := _as_pytorch(model)) is not None:
         from castiron._torch.compiling import compile_torch
 
@@ -163,4 +176,4 @@ def compile(
         from castiron._tensorflow.compiling import compile_frozen_with_fallback
 
         return compile_frozen_with_fallback(graph_def, options)
-    return CalledEngine(core) if core.calling() and not outputs else Engine(core)
+    return CalledEngine(core) if core.calling() and not options["outputs"] else Engine(core)

@@ -107,6 +107,8 @@ class Engine:
     `castiron.compile` makes one.
     """
 
+    _follows_machine = False  # whether its device was left to be chosen
+
     def __init__(self, core: _core.Engine) -> None:
         self._core = core
         self._precision = core.precision()
@@ -197,10 +199,10 @@ class Engine:
         return self._core.to_bytes(*self._calling())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles as its file. It comes back on the same kind of device if there is one, else on the CPU."""
+        """Pickles as its file. A device that was named is kept, if the other machine has it."""
         from castiron._load import unpickle
 
-        return unpickle, (self.to_bytes(), self._device_name)
+        return unpickle, (self.to_bytes(), "auto" if self._follows_machine else self._device_name)
 
     def _calling(self) -> tuple[str, dict[str, _core.Tensor]]:
         """The calling structure as JSON, and the values that it keeps from call to call."""
