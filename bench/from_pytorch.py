@@ -1,7 +1,7 @@
 """Times each zoo model compiled from its PyTorch module, against the same model compiled from ONNX.
 
-The module is compiled with every size left free, and called as a user would call it. The ONNX engine writes to
-buffers that it is given. Each model is exported by processes of its own; then they take turns on the device.
+The module is compiled with every size left free, and called as a user would call it. The ONNX engine writes
+to buffers that it is given. Each model is exported by processes of its own, which then take turns.
 """
 
 import argparse

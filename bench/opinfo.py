@@ -1,7 +1,7 @@
 """Runs PyTorch's own OpInfo samples against the core ATen ops, and compares with eager.
 
-An OpInfo takes part if it is named for a core op, or if PyTorch computes it with core ops alone. A few samples,
-spread evenly over its list, are taken for each dtype, and all of them are exported as one program.
+An OpInfo takes part if it is named for a core op, or if PyTorch computes it with core ops alone. A few
+samples, spread evenly over its list, are taken for each dtype, and all of them are exported as one program.
 """
 
 import argparse
@@ -117,7 +117,7 @@ class Many(torch.nn.ModuleList):
 
 
 def difference(op: Any, sample: Sample, results: list[Any]) -> str | None:
-    """A float may instead be close to what eager gives in float64, since eager rounds more often than we do."""
+    """A float may instead be close to what eager gives in float64, since eager rounds more often."""
 
     def compare(expected: list[Any]) -> None:
         assert len(results) == len(expected), "the results differ in number"
@@ -239,9 +239,8 @@ def main() -> None:
     for dtype, own in counts.items():
         exportable = own.total() - own["unexportable"]
         passed = f"{own['passed']} ({own['passed'] / max(exportable, 1):.1%})"
-        print(
-            f"| {dtype} | {exportable} | {passed} | {own['refused']} | {own['wrong']} | {own['unexportable']} |"
-        )
+        others = " | ".join(str(own[outcome]) for outcome in ("refused", "wrong", "unexportable"))
+        print(f"| {dtype} | {exportable} | {passed} | {others} |")
     total = counts["all"]
     sys.exit(total["wrong"] > 0 or total["passed"] < 0.95 * (total["passed"] + total["refused"]))
 

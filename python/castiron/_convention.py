@@ -12,7 +12,7 @@ from castiron._nest import Nest
 
 @dataclasses.dataclass
 class Convention:
-    """Ties a call to a flat engine. That takes `inputs` and then `states`, and gives `outputs` and then `writes`."""
+    """Ties a call to a flat engine, from `inputs` and then `states` to `outputs` and then `writes`."""
 
     positional: list[str]  # the names of the arguments that may come by position
     arguments: dict[str, Nest]
@@ -98,7 +98,7 @@ class _Label(str):
 
 
 def by_name(positional: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """All the arguments of a call. A last positional name such as "*args" stands for args_0, args_1 and so on."""
+    """All the arguments of a call. A last positional name such as "*args" stands for args_0, args_1, ..."""
     if positional and positional[-1][0] == "*":
         fixed = len(positional) - 1
         positional = [*positional[:fixed], *(f"{positional[-1][1:]}_{i}" for i in range(len(args) - fixed))]

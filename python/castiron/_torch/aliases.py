@@ -1,4 +1,4 @@
-"""An engine's results are new tensors. But after a graph break, a write through a view must reach its base."""
+"""An engine's results are new tensors, but after a graph break a write to a view must reach its base."""
 
 import collections
 from typing import Any
@@ -20,7 +20,7 @@ def _base(node: Node) -> Node | None:
 
 
 def split_off_views(module: GraphModule) -> tuple[GraphModule, Any]:
-    """The graph without the results that share memory with an input or each other, and a function to make them.
+    """The graph without the results that share memory with an input or each other, and what makes them.
 
     That takes the inputs and the new graph's results. It is None if there are no such results.
     """

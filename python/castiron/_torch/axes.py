@@ -102,6 +102,6 @@ def check(declared: Declared, shapes: Mapping[str, Sequence[int]]) -> None:
         for position, (axis, size) in enumerate(zip(axes, shape, strict=True)):
             if not axis.admits(size):
                 raise InputError(
-                    f"input {name!r} has shape {list(shape)}, but its axis {position} was declared to be {axis}. "
-                    "Compile the model with that axis free, or with a wider range."
+                    f"input {name!r} has shape {list(shape)}, but its axis {position} was declared to be "
+                    f"{axis}. Compile the model with that axis free, or with a wider range."
                 )

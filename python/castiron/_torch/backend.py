@@ -21,7 +21,7 @@ from castiron._torch.axes import Axis
 from castiron._torch.conditions import expression_of
 from castiron._torch.engine import TorchEngine
 from castiron._torch.modules import ModuleCompiler, NotExportable, gpu_of
-from castiron._torch.regions import Settings, make_settings
+from castiron._torch.settings import Settings, make_settings
 from castiron._torch.watch import Watch
 
 _OPTIONS = ("device", "precision", "keep_fp32", "fallback", "threads", "tune", "cache_dir")

@@ -134,8 +134,8 @@ def _choose_outputs(captured: Captured, names: Sequence[str]) -> None:
     for name in names:
         if name not in known:
             raise InputError(
-                f"outputs names {name!r}, but the model has no such value. Its outputs are {convention.outputs}, "
-                "and `castiron inspect` lists its nodes."
+                f"outputs names {name!r}, but the model has no such value. Its outputs are "
+                f"{convention.outputs}, and `castiron inspect` lists its nodes."
             )
     captured.outputs[:count] = [known[name] for name in names]
     leaves = tuple(_nest.Nest("array", position) for position in range(len(names)))

@@ -22,7 +22,8 @@ from castiron._torch.export import Exported, user_inputs
 from castiron._torch.modules import ModuleCompiler, NotExportable, arguments_taken, gpu_of
 from castiron._torch.piecewise import DeferredEngine, PiecewiseEngine
 from castiron._torch.program import TorchProgram
-from castiron._torch.regions import make_settings, whole_source
+from castiron._torch.regions import whole_source
+from castiron._torch.settings import make_settings
 
 
 def split_example(example_inputs: Any) -> tuple[Sequence[Any], dict[str, Any]]:
@@ -106,7 +107,7 @@ def warn_if_training(model: torch.nn.Module) -> None:
     # What `ExportedProgram.module()` gives cannot be put in eval mode.
     if getattr(model, "training", False) and not isinstance(model, torch.fx.GraphModule):
         warnings.warn(
-            "the model is in training mode, so any dropout stays on and batch norms use each batch's statistics. "
-            "Call model.eval() first.",
+            "the model is in training mode, so any dropout stays on and batch norms use each batch's "
+            "statistics. Call model.eval() first.",
             stacklevel=4,
         )

@@ -1,4 +1,4 @@
-"""Engines have no complex dtype, so a complex tensor becomes two real ones wherever its op has a rule here."""
+"""Engines have no complex dtype, so a complex tensor becomes two real ones wherever its op has a rule."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -97,7 +97,7 @@ class _Splitter:
         )
 
     def _transform(self, name: str, x: Node, axes: list[int], normalisation: int, last: Any) -> Parts | Node:
-        """`last` says if a transform from reals is one-sided, one to reals how long, and any other if forward."""
+        """`last` is whether r2c is one-sided, how long the result of c2r is, or whether c2c is forward."""
         signal = self.pack(self.parts(x)) if is_complex(x) else self.emit(aten.unsqueeze.default, x, -1)
         inverse = name == "_fft_c2r" or (name == "_fft_c2c" and not last)
         for axis in axes if inverse else reversed(axes):

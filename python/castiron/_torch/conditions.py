@@ -18,9 +18,10 @@ from torch.utils._sympy.printers import PythonPrinter
 from castiron._errors import UnsupportedError
 
 _OPERATORS = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
-    ast.Pow: "pow", ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
-    ast.And: "and_", ast.Or: "or_", ast.BitAnd: "and_", ast.BitOr: "or_", ast.Not: "not_", ast.USub: "neg",
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.USub: "neg",
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+    ast.And: "and_", ast.Or: "or_", ast.BitAnd: "and_", ast.BitOr: "or_", ast.Not: "not_",
 }  # fmt: skip
 _FUNCTIONS = {
     "min": "torch.sym_min", "max": "torch.sym_max", "abs": "operator.abs", "round": "builtins.round",
@@ -28,7 +29,7 @@ _FUNCTIONS = {
     **{f"math.{name}": f"math.{name}" for name in ("floor", "ceil", "trunc", "sqrt")},
 }  # fmt: skip
 _NAMESPACE = {
-    "__builtins__": {function.__name__: function for function in (min, max, abs, round, float, len)},
+    "__builtins__": {function.__name__: function for function in (min, max, abs, round, float)},
     "math": math,
     "torch": types.SimpleNamespace(sym_float=float, _sym_sqrt=math.sqrt),
 }

@@ -17,8 +17,9 @@ from castiron._convention import Convention, by_name
 from castiron._engine import Report
 from castiron._errors import InputError, ModelError, UnsupportedError
 from castiron._torch import axes
+from castiron._torch.crossing import as_traced
 from castiron._torch.program import REMEMBERED_SIZES, TorchProgram
-from castiron._torch.regions import Settings, as_traced
+from castiron._torch.settings import Settings
 
 _PROGRAM_LIMIT = 64
 

@@ -21,8 +21,8 @@ from castiron._torch.export import (
     sizes_of,
 )
 from castiron._torch.program import TorchProgram
-from castiron._torch.regions import Settings
 from castiron._torch.rewrites import hint
+from castiron._torch.settings import Settings
 
 
 class NotExportable(UnsupportedError):

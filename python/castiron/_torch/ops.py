@@ -77,3 +77,8 @@ class Converters:
             if reason := self.objection(inner):
                 return f"it holds {label(inner)}, and {reason}"
         return None
+
+
+def is_about_numbers(node: Node) -> bool:
+    name = op_name(node.target)
+    return name.startswith(("sym_", "operator.", "math.", "torch.sym_", "builtins.", "_assert_scalar"))

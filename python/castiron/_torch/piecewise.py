@@ -13,11 +13,11 @@ from castiron._convention import by_name
 from castiron._engine import Engine, Port, Report
 from castiron._errors import UnsupportedError
 from castiron._torch.backend import CompiledGraph
+from castiron._torch.crossing import as_traced, hand_over
 from castiron._torch.engine import refuse_gradient
 from castiron._torch.export import call_with, describe_result
 from castiron._torch.modules import ModuleCompiler, run_eagerly
 from castiron._torch.program import ports_of
-from castiron._torch.regions import as_traced, hand_over
 
 
 class DeferredEngine(Engine):

@@ -19,7 +19,9 @@ from castiron._torch import conditions
 from castiron._torch.axes import Declared
 from castiron._torch.capture import Captured
 from castiron._torch.ops import CODES, dtype_of, label, op_name
-from castiron._torch.regions import Settings, Split, axes_of, blame, find_refusals, listing, whole_source
+from castiron._torch.refusals import blame, find_refusals, listing
+from castiron._torch.regions import Split, axes_of, whole_source
+from castiron._torch.settings import Settings
 
 REMEMBERED_SIZES = 4096
 

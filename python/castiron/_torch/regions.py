@@ -1,60 +1,26 @@
 """Compiles a captured graph: as one engine, or as several with PyTorch running what lies between them."""
 
-import collections
-import dataclasses
 import operator
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
 from castiron import _core
-from castiron._arrays import HOST, Kind, kind_of
+from castiron._arrays import Kind, kind_of
 from castiron._calling import Flat, Profile, lead_of
-from castiron._dtypes import DTYPES
 from castiron._engine import Engine
-from castiron._errors import InputError, ModelError, UnsupportedError
-from castiron._options import make_options
+from castiron._errors import UnsupportedError
 from castiron._partition import partition
 from castiron._streams import choose_stream
 from castiron._torch.axes import Declared
 from castiron._torch.capture import Captured
 from castiron._torch.conditions import expression_of
-from castiron._torch.lowering import Axes, Lowering, Weights, source_name
-from castiron._torch.ops import CODES, Converters, dtype_of, label, op_name
-
-
-@dataclasses.dataclass
-class Settings:
-    """All that decides how one model's graphs are compiled."""
-
-    options: _core.Options
-    precision: str
-    fallback: bool = True
-    left_to_pytorch: Collection[str] = ()  # op names
-    modules_left_to_pytorch: Collection[str] = ()  # the qualified names of classes
-    smallest_region: int = 1  # in ops on tensors
-    weights: Weights = dataclasses.field(default_factory=Weights)
-    converters: Converters = dataclasses.field(default_factory=Converters)
-    has_warned: bool = False
-
-    def renewed(self) -> "Settings":
-        """For a model whose weights may have changed."""
-        return dataclasses.replace(self, weights=Weights())
-
-
-def make_settings(home: Any, options: dict[str, Any], **policy: Any) -> Settings:
-    """`home` is the model's GPU, if it has one."""
-    if options.get("device", "auto") == "auto" and home is not None:
-        options = options | {"device": home}
-    return Settings(make_options(**options), options.get("precision", "exact"), **policy)
-
-
-def _is_about_numbers(node: Node) -> bool:
-    name = op_name(node.target)
-    return name.startswith(("sym_", "operator.", "math.", "torch.sym_", "builtins.", "_assert_scalar"))
+from castiron._torch.crossing import as_traced, hand_over
+from castiron._torch.lowering import Axes, Lowering
+from castiron._torch.ops import CODES, dtype_of, is_about_numbers, op_name
+from castiron._torch.settings import Settings
 
 
 def axes_of(values: Mapping[str, Any], declared: Declared) -> dict[str, Axes]:
@@ -208,38 +174,6 @@ class Split:
             return hand_over(self._module.forward(*tensors, self._weights), values, out)
 
 
-def as_traced(value: Any, example: Any, name: str) -> Any:
-    """An input for PyTorch: converted as an engine would, and on the device that it was exported for."""
-    if not isinstance(example, torch.Tensor):
-        return value
-    if not isinstance(value, torch.Tensor) or (value.dtype != example.dtype and example.dtype in CODES):
-        value = kind_of(value).lend(value, CODES[example.dtype], name, HOST, 0)[1]
-    if not isinstance(value, torch.Tensor):
-        value = (
-            torch.from_numpy(value.reshape(-1).view("uint8").copy()).view(example.dtype).reshape(value.shape)
-        )
-    return value.to(example.device)
-
-
-def hand_over(results: Sequence[Any], inputs: Sequence[Any], out: Mapping[int, Any] | None) -> list[Any]:
-    """PyTorch's results, of the kind that an engine would give."""
-    lead = lead_of(inputs) if any(hasattr(x, "ndim") for x in inputs) else None
-    handed = [torch.as_tensor(y, dtype=dtype_of(y)) for y in results]
-    for position, y in enumerate(handed):
-        if out and position in out:
-            buffer = torch.as_tensor(out[position])
-            if (buffer.dtype, buffer.shape) != (y.dtype, y.shape):
-                raise InputError(f"the buffer for output {position} must be {y.dtype}{list(y.shape)}.")
-            buffer.copy_(y)
-            handed[position] = out[position]
-        elif lead and not any(isinstance(x, torch.Tensor) for x in inputs):
-            raw = y.cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-            handed[position] = lead.finish(raw.view(DTYPES[CODES[y.dtype]]).reshape(y.shape), 0)
-        elif lead:
-            handed[position] = y.to("cpu" if lead.device == HOST else lead.device)
-    return handed
-
-
 def _regions(graph: Graph, settings: Settings, refused: dict[Node, str]) -> list[tuple[bool, list[Node]]]:
     """Adds to `refused` the nodes of regions that are too small."""
     nodes = [node for node in graph.nodes if node.op == "call_function"]
@@ -247,12 +181,12 @@ def _regions(graph: Graph, settings: Settings, refused: dict[Node, str]) -> list
         compiled: set[Node] = set()
         for node in nodes:
             # Work on numbers, and taking a tuple apart, go wherever their operands are.
-            follows = _is_about_numbers(node)
+            follows = is_about_numbers(node)
             if node not in refused and (not follows or compiled.intersection(node.all_input_nodes)):
                 compiled.add(node)
         regions = partition(nodes, lambda node: node.all_input_nodes, compiled.__contains__)
         ops = [
-            [node for node in own if not _is_about_numbers(node)]
+            [node for node in own if not is_about_numbers(node)]
             for is_compiled, own in regions
             if is_compiled
         ]
@@ -260,38 +194,3 @@ def _regions(graph: Graph, settings: Settings, refused: dict[Node, str]) -> list
         if not small:
             return regions
         refused |= dict.fromkeys(small, f"its region has fewer than {settings.smallest_region} ops")
-
-
-def find_refusals(captured: Captured, settings: Settings) -> dict[Node, str]:
-    refused = {}
-    for node in captured.module.graph.nodes:
-        name = op_name(node.target) if node.op == "call_function" else ""
-        classes = (
-            {cls for _, cls in (node.meta.get("nn_module_stack") or {}).values()}
-            if name and not _is_about_numbers(node)
-            else set()
-        )
-        if {name, name.rpartition(".")[0] or name} & set(settings.left_to_pytorch) or classes & set(
-            settings.modules_left_to_pytorch
-        ):
-            refused[node] = "it was asked to run in PyTorch"
-        elif reason := settings.converters.objection(node):
-            refused[node] = reason
-    return refused
-
-
-def blame(error: ModelError | UnsupportedError, captured: Captured) -> tuple[Node, str] | None:
-    """The node that a converter refused once it saw its arguments, and why."""
-    found = re.search(r"node '(.*?)' \(.*?\): (.*)", str(error), re.DOTALL)
-    nodes = {source_name(node): node for node in captured.module.graph.nodes}
-    return (nodes[found[1]], found[2]) if found and found[1] in nodes else None
-
-
-def listing(refused: Mapping[Node, str]) -> str:
-    groups = collections.defaultdict(list)
-    for node, reason in refused.items():
-        groups[label(node), reason].append(node)
-    return "".join(
-        f"  {op!r} ({len(nodes)} node{'s' * (len(nodes) > 1)}, first {source_name(nodes[0])!r}): {reason}\n"
-        for (op, reason), nodes in groups.items()
-    )

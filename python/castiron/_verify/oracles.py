@@ -92,9 +92,9 @@ def _pytorch(model: Any, feed: Any, options: dict[str, Any]) -> tuple[Engine, di
     import torch
 
     from castiron._torch.compiling import split_example
+    from castiron._torch.crossing import as_traced
     from castiron._torch.export import describe_result
     from castiron._torch.modules import run_eagerly
-    from castiron._torch.regions import as_traced
 
     is_exported = isinstance(model, torch.export.ExportedProgram)
     is_example = not is_exported and options.get("example_inputs") is None
