@@ -109,7 +109,9 @@ class _Splitter:
         return self.emit(aten.select.int, signal, -1, 0) if name == "_fft_c2r" else self.unpack(signal)
 
     def rewrite(self, node: Node) -> Parts | Node | None:
-        name, (first, *rest), emit = op_name(node.target), node.args or (None,), self.emit
+        if not node.args:
+            return None
+        name, (first, *rest), emit = op_name(node.target), node.args, self.emit
         if name in _LINEAR and not node.kwargs.get("dtype"):
             return Parts(*(emit(node.target, part, *rest, **node.kwargs) for part in self.parts(first)))
         if name in ("add.Tensor", "sub.Tensor") and not node.kwargs:

@@ -6,6 +6,7 @@ expression over `v`, where `v[i]` is the shape of input i, or its value if it is
 
 import ast
 import math
+import operator
 import re
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -25,13 +26,16 @@ _OPERATORS = {
 }  # fmt: skip
 _FUNCTIONS = {
     "min": "torch.sym_min", "max": "torch.sym_max", "abs": "operator.abs", "round": "builtins.round",
-    "float": "torch.sym_float", "torch.sym_float": "torch.sym_float", "torch._sym_sqrt": "math.sqrt",
+    "float": "torch.sym_float", "torch._sym_sqrt": "math.sqrt",
+    **{f"torch.sym_{name}": f"torch.sym_{name}" for name in ("float", "int", "min", "max", "not")},
     **{f"math.{name}": f"math.{name}" for name in ("floor", "ceil", "trunc", "sqrt")},
 }  # fmt: skip
 _NAMESPACE = {
     "__builtins__": {function.__name__: function for function in (min, max, abs, round, float)},
     "math": math,
-    "torch": types.SimpleNamespace(sym_float=float, _sym_sqrt=math.sqrt),
+    "torch": types.SimpleNamespace(
+        sym_float=float, sym_int=int, sym_min=min, sym_max=max, sym_not=operator.not_, _sym_sqrt=math.sqrt
+    ),
 }
 _VARIABLE = re.compile(r"\bv\[(\d+)\](?:\[(\d+)\])?")
 

@@ -116,7 +116,7 @@ def _precision(enabled: Any, calibrator: Any) -> str:
     return next((name for dtype, name in _PRECISIONS.items() if dtype in dtypes), "exact")
 
 
-def _examples(named: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _examples(named: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     """Tensors for the Inputs, and `dynamic_shapes`. A tensor that is given as it is keeps its axes free."""
 
     def dims(value: Any) -> Any:
@@ -155,7 +155,7 @@ def compile(
 
     With `dryrun` it prints the report, writes it to that file if it is a path, and gives back what it got.
     """
-    _notice(ignored, [*_MEANINGLESS, *compile.__kwdefaults__, "inputs", "enabled_precisions"])
+    _notice(ignored, [*_MEANINGLESS, *(compile.__kwdefaults__ or ()), "inputs", "enabled_precisions"])
     if ir not in _IRS:
         raise InputError(f"ir must be one of {_IRS}, not {ir!r}. The inputs go by name, as inputs=[...].")
     if inputs is not None and arg_inputs is not None:
