@@ -12,3 +12,4 @@ def exact_and_repeatable():
 
 # Or pytest would listen to it, and PyTorch would describe every step of every trace.
 logging.getLogger("torch.__trace").propagate = True
+logging.getLogger("torch.__trace").disabled = True
