@@ -53,7 +53,7 @@ def write(folder, contents):
 def engine_files(models):
     for model in models:
         with contextlib.suppress(castiron.Error):
-            yield castiron.compile(model, device="reference").to_bytes()
+            yield castiron.compile(model, device="reference", fallback=False).to_bytes()
 
 
 if __name__ == "__main__":
