@@ -16,12 +16,12 @@ struct Cursor {
   struct Answered {
     int ordinal;
     int results;
-    auto operator<=>(const Answered&) const = default;
+    auto operator<=>(const Answered&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   int node = 0;
   std::vector<Answered> answered;
-  auto operator<=>(const Cursor&) const = default;
+  auto operator<=>(const Cursor&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Where a stage finds an input: under a name, or among the answers.

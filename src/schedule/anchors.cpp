@@ -80,7 +80,8 @@ std::pair<Value, View> look_through(Value value, const Storage& storage, int64_t
   const Index variables = index_variables(shape);
   Index index = variables;
   if (group > 1) index[1] = index[1] * group + Dim::variable(value.rank(), group);
-  for (; is_view(value->op) && !storage.is_stored(value) && !is_intricate(index); value = value.input(0))
+  for (; is_view(value->op) && (!storage.is_stored(value) || is_weight(value)) && !is_intricate(index);
+       value = value.input(0))
     index = operand_index(*value, index);
   Linear linear = split_linear(flatten(index, value.shape()), variables);
   return {value, {Instruction::none, std::move(linear.rest), std::move(shape), std::move(linear.strides)}};

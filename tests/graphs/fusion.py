@@ -189,3 +189,20 @@ def table_read_transposed():
     }""")
     r = normal(12)
     return m, [{"q": r(b, s, 3, 8), "k": r(b, s, 2, 8), "angles": r(1, 1, 8, s)} for b, s in ((1, 1), (2, 5))]
+
+
+@case
+def filters_that_are_also_convolved():
+    r = normal(40)
+    text = "g (float[N] x) => (float[8, 8, 1, 1] y, float[N] z) { y = Conv(w, w) z = Neg(x) }"
+    return model(text, w=r(8, 24, 2, 3) / 12), [{"x": r(2)}]
+
+
+@case
+def ninth_loop_variable_beside_an_int8():
+    """Generated code must not give that variable the name of the type."""
+    text = """g (float[A, B, 2, 3, 2, 3, 2, 3, 2] x) => (int8[2, 3, 2, 3, 2, 3, 2, ?, ?] y) {
+        turned = Transpose(x)
+        y = Cast <to = 3> (turned)
+    }"""
+    return model(text), [{"x": normal(41)(2, 5, 2, 3, 2, 3, 2, 3, 2) * 9}]

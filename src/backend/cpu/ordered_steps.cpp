@@ -69,7 +69,7 @@ class PlannedOrdered : public PlannedStep {
   struct Entry {
     int64_t key;
     int64_t position;
-    auto operator<=>(const Entry&) const = default;
+    auto operator<=>(const Entry&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   const std::byte* operand(const Frame& frame, int position) const {

@@ -138,7 +138,7 @@ std::string CodeWriter::atom(const Atom& factor, int lane) {
     for (int i = 0; i < std::ssize(loop_.code); ++i) {
       if (loop_.code[i].kind == Kind::Bind && is_this(loop_.code[i].index)) return values(i)[lane];
     }
-    return text("i{}{}", factor.id, std::ranges::any_of(loop_.inner, is_this) ? suffix_ : "");
+    return text("at{}{}", factor.id, std::ranges::any_of(loop_.inner, is_this) ? suffix_ : "");
   }
   const bool is_plain = factor.a.range().low >= 0;
   const char* function = factor.kind == Atom::Kind::FloorDiv

@@ -23,7 +23,7 @@ struct ArgumentLayout {
   void fill_addresses(std::vector<int64_t>& words, const Frame& frame) const;
 };
 
-// The generated code names its Arguments `args`, and loop variable number n `i<n>`, followed by the current
+// The generated code names its Arguments `args`, and loop variable number n `at<n>`, followed by the current
 // suffix if it is an inner one.
 class CodeWriter {
  public:

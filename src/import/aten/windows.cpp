@@ -26,11 +26,10 @@ Value channels_first(const Arguments& arguments, Value y) {
 Sliding sliding_of(const Arguments& arguments, const Extents& size) {
   const int axes = static_cast<int>(size.size());
   const Shape padding = to_shape(arguments.integers("padding", axes));
-  return {{size, arguments.sizes("stride").empty() ? size : arguments.integers("stride", axes),
-           arguments.has("dilation") ? arguments.integers("dilation", axes) : Extents(axes, 1), padding,
-           arguments.has("groups") ? arguments.integer("groups") : 1},
-          padding,
-          arguments.flag("ceil_mode")};
+  return {Window{size, arguments.sizes("stride").empty() ? size : arguments.integers("stride", axes),
+                 arguments.has("dilation") ? arguments.integers("dilation", axes) : Extents(axes, 1), padding,
+                 arguments.has("groups") ? arguments.integer("groups") : 1},
+          padding, arguments.flag("ceil_mode")};
 }
 
 Value convolution(const Arguments& arguments) {

@@ -65,8 +65,8 @@ Sliding sliding_of(const Call& call, Extents size) {
   if (call.input(0).rank() < 3)
     fail(Fault::Model, "expected [batch, channels, space...], but found {}", call.input(0)->type);
   const Shape padding = to_shape(list("padding", 0));
-  return {{size.empty() ? list("window", 0) : std::move(size), list("strides", 1), list("dilations", 1),
-           padding, call.integer("groups", 1)},
+  return {Window{size.empty() ? list("window", 0) : std::move(size), list("strides", 1), list("dilations", 1),
+                 padding, call.integer("groups", 1)},
           padding};
 }
 

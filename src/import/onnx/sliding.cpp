@@ -35,8 +35,8 @@ Sliding explicit_sliding(const Call& call, const Extents& size) {
   const auto axes = std::ssize(size);
   const Extents pads =
       auto_pad_of(call) == AutoPad::Explicit ? list_of(call, "pads", 2 * axes, 0) : Extents(2 * axes, 0);
-  return {{size, list_of(call, "strides", axes, 1), list_of(call, "dilations", axes, 1),
-           Shape(pads.begin(), pads.begin() + axes), call.integer("group", 1)},
+  return {Window{size, list_of(call, "strides", axes, 1), list_of(call, "dilations", axes, 1),
+                 Shape(pads.begin(), pads.begin() + axes), call.integer("group", 1)},
           Shape(pads.begin() + axes, pads.end()),
           call.flag("ceil_mode") && auto_pad_of(call) == AutoPad::Explicit};
 }

@@ -39,7 +39,7 @@ Extents spatial_list(const Call& call, std::string_view name) {
 
 Sliding sliding_of(const Call& call, Value x, const Extents& size, std::string_view dilations = "dilations") {
   const Shape none(size.size(), 0);
-  Sliding sliding{{size, spatial_list(call, "strides"), spatial_list(call, dilations), none}, none};
+  Sliding sliding{Window{size, spatial_list(call, "strides"), spatial_list(call, dilations), none}, none};
   const auto padding = call.choice<Padding>(
       "padding", {{"VALID", Padding::Valid}, {"SAME", Padding::Same}, {"EXPLICIT", Padding::Explicit}});
   if (padding == Padding::Same) pad_to_same(sliding, x, true);
