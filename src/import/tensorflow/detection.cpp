@@ -44,7 +44,7 @@ std::vector<Value> suppress_all_classes(const Call& call) {
   Graph& graph = call.graph();
   const Value boxes = move_axis(ranked_input(call, 0, 4), 2, 1);
   const Value scores = move_axis(ranked_input(call, 1, 3), 2, 1);
-  const Dim classes = scores.size(1);
+  const Dim& classes = scores.size(1);
   const bool shares_boxes = graph.assumptions().decide(same(boxes.size(1), 1), boxes.size(1) != classes);
   Dim total = size_input(call, 3);
   if (call.flag("pad_per_class")) total = min(total, size_input(call, 2) * classes);

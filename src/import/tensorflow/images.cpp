@@ -17,7 +17,7 @@ using enum Function;
 Value image_input(const Call& call) { return cast(ranked_input(call, 0, 4), DType::Float32); }
 
 Shape size_of_result(const Call& call, size_t position) {
-  const Shape size = sizes_input(call, position, 2);
+  Shape size = sizes_input(call, position, 2);
   const Value x = ranked_input(call, 0, 4);
   for (const Dim& side : {size[0], size[1], x.size(1), x.size(2)})
     call.graph().assumptions().require(at_most(1, side),
