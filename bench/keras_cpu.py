@@ -55,7 +55,8 @@ def compare_with_onnx(from_keras: castiron.Engine, threads: int) -> None:
     keras_ms, onnx_ms = medians_in_turns(timers, ROUNDS)
     print(
         f"\nResNet50 from Keras takes {keras_ms:.1f} ms in {from_keras.report.kernels} kernels, "
-        f"and from ONNX {onnx_ms:.1f} ms in {from_onnx.report.kernels}: {keras_ms / onnx_ms:.2f} times as long."
+        f"and from ONNX {onnx_ms:.1f} ms in {from_onnx.report.kernels}: "
+        f"{keras_ms / onnx_ms:.2f} times as long."
     )
 
 
