@@ -89,7 +89,7 @@ class PortText {
 
 // Compiles the model that `read` gives, and hands the engine to the caller.
 castiron_status make_engine(const std::function<Model()>& read, const castiron_options* options,
-                            castiron_engine** made) noexcept;
+                            castiron_engine** made);
 const std::shared_ptr<Engine>& engine_of(const castiron_engine* handle);
 
 }  // namespace castiron::api

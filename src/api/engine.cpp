@@ -30,7 +30,7 @@ void write_port(const std::deque<PortText>& ports, size_t position, const char* 
 }  // namespace
 
 castiron_status api::make_engine(const std::function<Model()>& read, const castiron_options* options,
-                                 castiron_engine** made) noexcept {
+                                 castiron_engine** made) {
   return guarded([&] {
     *required(made, "the place for the engine") = nullptr;
     Options settled = from_c(options);

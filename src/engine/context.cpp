@@ -23,6 +23,7 @@ std::shared_ptr<Context::OwnRunner> Context::runner_for(const Engine::Call& call
 }
 
 const Engine::Call& Context::bind(const Arguments& inputs, uintptr_t stream) {
+  stream_ = stream;
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
     if (!entry->call.rebind(inputs, stream)) continue;
     entries_.splice(entries_.begin(), entries_, entry);
@@ -42,6 +43,13 @@ const Engine::Call& Context::bind(const Arguments& inputs, uintptr_t stream) {
 void Context::run(std::span<const Array> outputs) {
   const auto& [call, own] = entries_.front();
   call.run(outputs, nullptr, own ? own->runner.get() : nullptr);
+  if (own) return;
+  // No runner knows of the copies that end a call in stages, so synchronize could not wait for them.
+  const auto is_queued = [](const Array& array) {
+    return array.device != Array::host && array.byte_size() > 0;
+  };
+  if (const auto queued = std::ranges::find_if(outputs, is_queued); queued != outputs.end())
+    engine_.backend().download({queued->data, DType::UInt8, {1}, queued->device}, stream_);
 }
 
 void Context::warm_up(std::span<const int> devices) {

@@ -36,6 +36,7 @@ class Context {
   std::shared_ptr<OwnRunner> runner_for(const Engine::Call& call) const;
 
   Engine& engine_;
+  uintptr_t stream_ = 0;
   std::list<Entry> entries_;  // the latest first
 };
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from castiron._errors import InputError
-from castiron._verify.comparison import LARGEST_HALF, Comparison, Tolerance, compare, measure
+from castiron._verify.comparison import LARGEST_HALF, Comparison, Tolerance, compare, measure, tensors_in
 from castiron._verify.oracles import consult
 from castiron._verify.subject import SourceNode, Subject, Trial
 from castiron._verify.verification import Verification
@@ -87,6 +87,11 @@ class Search:
     def cure(self, culprit: Comparison | None) -> list[str]:
         """Grows a set of nodes until the outputs are right with those in float32."""
         subject, kept, steps = self._subject, set[str](), 1
+        with_floats = dict.fromkeys(
+            node.name
+            for node in subject.nodes
+            if any(tensor.dtype.kind == "f" for tensor in tensors_in(self._values(self._baseline, node)))
+        )
         for _ in range(_ATTEMPT_LIMIT):
             if culprit is None:
                 break
@@ -101,9 +106,7 @@ class Search:
                     region = subject.around(region)
                 steps *= 2
             kept |= region
-            globs = [
-                _as_glob(name) for name in dict.fromkeys(node.name for node in subject.nodes) if name in kept
-            ]
+            globs = [_as_glob(name) for name in with_floats if name in kept]
             trial = subject.run(keep_fp32=globs)
             outputs = self.outputs_of(trial)
             if all(output.ok for output in outputs):

@@ -48,6 +48,7 @@ class Verification:
         ]
         shown = self.nodes
         if row_limit is not None and len(shown) > row_limit:
+            shown = [node for node in shown if node.error is not None or node == self.culprit]
             if self.culprit in shown:
                 first = max(shown.index(self.culprit) - row_limit // 2, 0)
                 shown = shown[first : first + row_limit]
