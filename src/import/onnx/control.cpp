@@ -95,7 +95,7 @@ std::vector<Value> scan(const Call& call) {
 }
 
 // One entry of the batch, in opset 8. What lies past its length is left as zeros.
-std::vector<Value> scan_entry(const Call& call, const Closure& body, std::vector<Value> values,
+std::vector<Value> scan_entry(const Call& call, const Closure& body, const std::vector<Value>& values,
                               Value length) {
   Looping looping = scanning(call, body, values);
   const Extents directions = flags_of(call, "directions", looping.scanned.size());
