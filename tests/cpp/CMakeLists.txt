@@ -13,3 +13,7 @@ add_test(NAME castiron_tests COMMAND castiron_tests)
 add_executable(castiron_fuzzer EXCLUDE_FROM_ALL ../fuzz/target.cpp)
 target_link_libraries(castiron_fuzzer PRIVATE castiron_exercise)
 target_link_options(castiron_fuzzer PRIVATE -fsanitize=fuzzer)
+
+# Never built here: it only tells clang-tidy how the example compiles.
+add_library(castiron_example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/build_model.cpp)
+target_link_libraries(castiron_example PRIVATE castiron castiron_warnings)
