@@ -10,6 +10,8 @@ GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null),[cuda])
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
+# ONNX Runtime, the oracle and peer, would otherwise report its use over the network.
+export ORT_DISABLE_TELEMETRY := 1
 FUZZ_SECONDS ?= 900
 
 .PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-keras test-sanitizer bench-cpu
