@@ -145,7 +145,7 @@ class Slab {
           const Vector weights[] = {load(weight), load(weight + apart)};
 #pragma GCC unroll 14
           for (int i = 0; i < 2 * span; ++i)
-            accumulate_from(sums[i / 2][i % 2], weights[i % 2], x + i / 2 * Stride * slab + i % 2 * lanes);
+            accumulate_from(sums[i / 2][i % 2], weights[i % 2], x + slab * (i / 2) * Stride + i % 2 * lanes);
         }
       }
       const Output output = band_.output.from(row * pixels + pixel, first_);
