@@ -35,8 +35,18 @@ Value as_blocks(Value x, const Window& window, const Shape& before, const Dim& r
                    {0, 1, 3, 2, 4, 5});
 }
 
+// As [filters, depth]. Where rows need no alignment, a weight that is already in that order is not copied.
+Value filter_rows(Value filters, const Target& target) {
+  const Shape shape = {filters.size(0), divide_by_extent(filters.count(), filters.size(0))};
+  const bool only_moves_ones =
+      filters.is(Op::Transpose) && filters->get<Axes>()[0] == 0 && filters.size(3) == shape[1];
+  const Value source = only_moves_ones ? filters.input(0) : filters;
+  if (target.row_alignment() > 1 || !source.is(Op::Constant)) return reshape(filters, shape);
+  return constant(filters.graph(), source->get<Tensor>().reshaped(evaluate(shape, {})));
+}
+
 // Windows that do not overlap, 1x1 ones among them, are the rows of a plain product.
-Value as_product(const Convolution& conv) {
+Value as_product(const Convolution& conv, const Target& target) {
   const bool is_pointwise = conv.window.size == Extents{1, 1} && conv.window.padding == Shape{0, 0} &&
                             conv.result[1] == conv.x.size(1) && conv.result[2] == conv.x.size(2);
   Value patches = is_pointwise
@@ -48,9 +58,9 @@ Value as_product(const Convolution& conv) {
     patches = move_axis(patches, 5, 3);
     filters = move_axis(filters, 3, 1);
   }
-  const Dim depth = divide_by_extent(filters.count(), filters.size(0));
-  return matmul(reshape(patches, {conv.result[0], conv.result[1], conv.result[2], depth}),
-                transpose(reshape(filters, {filters.size(0), depth}), {1, 0}));
+  filters = filter_rows(filters, target);
+  return matmul(reshape(patches, {conv.result[0], conv.result[1], conv.result[2], filters.size(1)}),
+                transpose(filters, {1, 0}));
 }
 
 Value pad_channels(Value x, int64_t multiple) {
@@ -78,7 +88,8 @@ Value improve(Rewriter& rewriter, Value old, const Target& target) {
   if (old.rank() == 3) add_unit_height(conv);
   if (conv.filters && conv.window.groups == 1) {
     const bool is_dense = conv.window.dilations == Extents{1, 1};
-    if (is_dense && conv.window.size == conv.window.strides) return reshape(as_product(conv), old.shape());
+    if (is_dense && conv.window.size == conv.window.strides)
+      return reshape(as_product(conv, target), old.shape());
     const int64_t multiple = ceil_quotient(target.row_alignment(), byte_width(old.dtype()));
     if (is_half(old.dtype()) && conv.x.size(3).is_constant() && conv.x.size(3).constant() % multiple != 0) {
       if (is_dense && conv.x.size(3).constant() < multiple) fold_strides_into_channels(conv);
