@@ -7,7 +7,9 @@ import torch
 @pytest.fixture(autouse=True)
 def exact_and_repeatable():
     torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32 = False
+    # Once PyTorch's own test samples are imported, its flags can be set only for a while.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 # Or pytest would listen to it, and PyTorch would describe every step of every trace.
