@@ -41,7 +41,7 @@ static void set_inputs(const castiron_engine* engine, castiron_context* context,
   for (size_t position = 0; position < castiron_engine_input_count(engine); ++position) {
     castiron_port port = {sizeof port};
     check(castiron_engine_input(engine, position, &port));
-    int64_t shape[8];
+    int64_t shape[32];
     for (int axis = 0; axis < port.rank; ++axis)
       shape[axis] = port.shape[axis] < 0 ? free_size : port.shape[axis];
     const castiron_tensor tensor = {sizeof tensor, data,      sizeof zeros, port.dtype,

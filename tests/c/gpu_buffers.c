@@ -1,5 +1,5 @@
-/* gpu_buffers MODEL: runs a model from float32 x[rows, 64] to y[rows, 64] in the caller's GPU memory and on the
- * caller's stream, and fails unless each run gives what a run from the host does. */
+/* gpu_buffers MODEL: runs a model from float32 x[rows, 64] to y[rows, 64] in the caller's GPU memory and on
+ * the caller's stream, and fails unless each run gives what a run from the host does. */
 #include <castiron/castiron.h>
 #include <dlfcn.h>
 #include <stdio.h>
@@ -38,7 +38,8 @@ int main(int count, char** arguments) {
   static float x[COUNT], expected[COUNT], found[COUNT];
   const int64_t shape[] = {ROWS, 64};
   const castiron_tensor host_input = {sizeof host_input, x, BYTES, CASTIRON_FLOAT32, CASTIRON_HOST, 2, shape};
-  const castiron_tensor gpu_input = {sizeof gpu_input, gpu_x, BYTES, CASTIRON_FLOAT32, CASTIRON_GPU, 2, shape};
+  const castiron_tensor gpu_input = {sizeof gpu_input, gpu_x, BYTES, CASTIRON_FLOAT32,
+                                     CASTIRON_GPU,     2,     shape};
   CHECK(castiron_context_set_input(on_host, "x", &host_input));
   CHECK(castiron_context_set_output(on_host, "y", expected, BYTES, CASTIRON_HOST));
   CHECK(castiron_context_set_input(on_gpu, "x", &gpu_input));
