@@ -61,7 +61,7 @@ std::optional<Fraction> as_fraction(Value x, int depth = 4) {
 std::optional<Dim> as_truth(Value x) {
   const auto holds = [](const Dim& margin) { return min(max(margin + 1, 0), 1); };
   if (x.dtype() != DType::Bool) return std::nullopt;
-  if (const auto known = plain_size(x)) return known;
+  if (auto known = plain_size(x)) return known;
   if (!x.is(Op::Unary) && !x.is(Op::Binary)) return std::nullopt;
   const auto read = x.input(0).dtype() == DType::Bool ? as_truth : plain_size;
   const auto a = read(x.input(0));

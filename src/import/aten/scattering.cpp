@@ -92,7 +92,7 @@ Value scatter_along(const Arguments& arguments, const std::string& reduction) {
 // Puts `part` at start, start + step, ... of an axis.
 Value replace_slice(Value x, int axis, const Dim& start, Value part, int64_t step) {
   Graph& graph = x.graph();
-  const Dim length = part.size(axis);
+  const Dim& length = part.size(axis);
   if (is_empty(part)) return x;
   if (step == 1) {
     const Dim end = start + length;
