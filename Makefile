@@ -48,6 +48,7 @@ test-keras: build .venv/test.installed
 
 bench-keras: build .venv/zoo.installed
 	$(BIN)/python bench/keras_cpu.py
+
 test-aarch64: packages
 	@scripts/install-packages.sh g++-aarch64-linux-gnu qemu-user
 	scripts/test-aarch64.sh
@@ -80,12 +81,9 @@ fuzz: build .venv/test.installed build/address/build.ninja
 bench-conformance bench-latency: bench-%: build .venv/test.installed
 	$(BIN)/python bench/$*.py
 
-# Tuning repeats the kernels that the other tests run once.
 test-sanitizer: build .venv/test.installed
-	for tool in memcheck racecheck; do \
-	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m pytest --quiet tests/test_graphs.py \
-	    tests/test_gpu_kernels.py -k '(cuda or large) and not (compile or tuned or bf)' || exit; \
-	done
+	scripts/sanitize-kernels.sh $(BIN)/python memcheck
+	scripts/sanitize-kernels.sh $(BIN)/python racecheck
 
 bench-cpu: build .venv/cpu-peers.installed
 	$(BIN)/python bench/cpu.py

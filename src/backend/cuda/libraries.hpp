@@ -68,7 +68,7 @@ struct Driver : Library {
   Entry<Address*, size_t, Handle, Handle> allocate_from_pool{this, "cuMemAllocFromPoolAsync"};
   Entry<Address, Handle> free_to_pool{this, "cuMemFreeAsync"};
   Entry<void**, size_t, unsigned> allocate_host{this, "cuMemHostAlloc"};
-  Entry<unsigned*, void*> host_flags{this, "cuMemHostGetFlags"};
+  Entry<unsigned, const int*, void**, Address> pointer_attributes{this, "cuPointerGetAttributes"};
   Entry<Handle, int*> capture_status{this, "cuStreamIsCapturing"};
   Entry<void*> free_host{this, "cuMemFreeHost"};
   Entry<Address, Address, size_t, Handle> copy{this, "cuMemcpyAsync"};

@@ -165,9 +165,11 @@ class CudaRunner : public Runner {
 
   // A copy from ordinary host memory has read its source when it returns. One from pinned memory has not.
   static bool is_pinned(const Array& array) {
-    unsigned flags = 0;
-    return array.device == Array::host && array.byte_size() > 0 &&
-           driver().host_flags.status(&flags, array.data) == 0;
+    if (array.device != Array::host || array.byte_size() == 0) return false;
+    unsigned type = 0;  // stays so for memory that the driver does not know
+    void* answer = &type;
+    driver().pointer_attributes(1, &CU_POINTER_ATTRIBUTE_MEMORY_TYPE, &answer, address_of(array.data));
+    return type != 0;
   }
 
   static void copy_if_staged(Address to, Address from, const Array& array, Handle stream) {

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Usage: sanitize-kernels.sh PYTHON TOOL. Runs the GPU kernel tests under one of compute-sanitizer's tools.
+# Each share of them has a sanitizer of its own, since racecheck hangs when it follows pytest's workers.
+set -euo pipefail
+python=$1
+tool=$2
+
+# Tuning repeats the kernels that the other tests run once.
+"$python" -m pytest --collect-only --quiet tests/test_graphs.py tests/test_gpu_kernels.py \
+  -k '(cuda or large) and not (compile or tuned)' | grep :: | shuf --random-source=README.md |
+  xargs --delimiter='\n' --max-args=24 --max-procs="$(nproc)" \
+    compute-sanitizer --tool "$tool" --error-exitcode 1 "$python" -m pytest --quiet
