@@ -179,17 +179,25 @@ int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
 }
 
 Dim Dim::substitute(const std::function<std::optional<Dim>(const Atom&)>& replace) const {
-  Dim sum = constant_;
+  const auto replaced = [&](const AtomPtr& leaf) {
+    const std::optional<Dim> replacement = replace(*leaf);
+    return replacement ? *replacement : Dim(leaf);
+  };
+  int64_t constant = constant_;
+  std::vector<Term> others;
   for (const Term& term : terms()) {
     Dim value = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
-      value = value * (factor->is_leaf() ? replace(*factor).value_or(Dim(factor))
+      value = value * (factor->is_leaf() ? replaced(factor)
                                          : apply(factor->kind, factor->a.substitute(replace),
                                                  factor->b.substitute(replace)));
     }
-    sum = sum + value;
+    constant = checked_add(constant, value.constant_);
+    others.insert(others.end(), value.terms().begin(), value.terms().end());
+    // Like terms are merged now and then, which also holds the sum to the limit.
+    if (std::ssize(others) > 32L * limits::dim_complexity) others = all_terms(Dim(std::move(others)));
   }
-  return sum;
+  return Dim(std::move(others)) + constant;
 }
 
 Dim Dim::substitute(const Dim& symbol_or_variable, const Dim& replacement) const {
@@ -219,9 +227,11 @@ int compare(const Dim& a, const Dim& b) {
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
-  if (a.is_constant() && b.is_constant()) return checked_add(a.constant(), b.constant());
-  if (a == 0) return b;
-  if (b == 0) return a;
+  if (a.is_constant() || b.is_constant()) {
+    Dim sum = a.is_constant() ? b : a;
+    sum.constant_ = checked_add(a.constant_, b.constant_);
+    return sum;
+  }
   std::vector<Term> terms = all_terms(a);
   for (Term& term : all_terms(b)) terms.push_back(std::move(term));
   return Dim(std::move(terms));
@@ -229,8 +239,17 @@ Dim operator+(const Dim& a, const Dim& b) {
 
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return checked_multiply(a.constant(), b.constant());
-  if (a == 1) return b;
-  if (b == 1) return a;
+  if (a.is_constant() || b.is_constant()) {
+    const Dim& scaled = a.is_constant() ? b : a;
+    const int64_t factor = (a.is_constant() ? a : b).constant_;
+    if (factor == 1) return scaled;
+    if (factor == 0) return 0;
+    auto terms = std::make_shared<std::vector<Term>>(*scaled.terms_);
+    for (Term& term : *terms) term.coefficient = checked_multiply(term.coefficient, factor);
+    Dim result = checked_multiply(scaled.constant_, factor);
+    result.terms_ = std::move(terms);
+    return result;
+  }
   check_complexity(std::ssize(a.terms()) * std::ssize(b.terms()));
   std::vector<Term> terms;
   const std::vector<Term> right_terms = all_terms(b);

@@ -64,6 +64,9 @@ class Dim {
   // Visits each symbol and variable, possibly more than once.
   void for_each_leaf(const std::function<void(const AtomPtr&)>& visit) const;
 
+  friend Dim operator+(const Dim& a, const Dim& b);
+  friend Dim operator*(const Dim& a, const Dim& b);
+
  private:
   int64_t constant_ = 0;
   std::shared_ptr<const std::vector<Term>> terms_;

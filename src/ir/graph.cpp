@@ -46,9 +46,13 @@ Value Graph::add(Op op, std::vector<Value> inputs, Attributes attributes, Type t
   Node node{
       this,   static_cast<int>(nodes_.size()), op, std::move(inputs), std::move(attributes), std::move(type),
       origin_};
-  const uint64_t hash = hash_of(node);
-  for (auto [entry, end] = by_hash_.equal_range(hash); entry != end; ++entry) {
-    const Node& other = *entry->second;
+  if (2 * nodes_.size() >= slots_.size()) grow_slots();
+  const auto hash = static_cast<uint32_t>(hash_of(node));
+  const size_t mask = slots_.size() - 1;
+  size_t at = hash & mask;
+  for (; slots_[at].id >= 0; at = (at + 1) & mask) {
+    if (slots_[at].hash != hash) continue;
+    const Node& other = nodes_[slots_[at].id];
     if (other.op == op && other.inputs == node.inputs && other.type == node.type &&
         other.attributes == node.attributes) {
       return Value(&other);
@@ -59,8 +63,20 @@ Value Graph::add(Op op, std::vector<Value> inputs, Attributes attributes, Type t
          limits::nodes_per_op);
   verify(node);
   const Node& added = nodes_.emplace_back(std::move(node));
-  by_hash_.emplace(hash, &added);
+  slots_[at] = {hash, added.id};
   return Value(&added);
+}
+
+void Graph::grow_slots() {
+  std::vector<Slot> grown(std::max<size_t>(4 * slots_.size(), 16));
+  const size_t mask = grown.size() - 1;
+  for (const Slot& slot : slots_) {
+    if (slot.id < 0) continue;
+    size_t at = slot.hash & mask;
+    while (grown[at].id >= 0) at = (at + 1) & mask;
+    grown[at] = slot;
+  }
+  slots_ = std::move(grown);
 }
 
 Value Graph::add_input(std::string name, Type type) {
@@ -70,15 +86,23 @@ Value Graph::add_input(std::string name, Type type) {
   return value;
 }
 
-Uses::Uses(const Graph& graph) : users_(graph.nodes().size()), outputs_(graph.nodes().size()) {
+Uses::Uses(const Graph& graph) : runs_(graph.nodes().size()), outputs_(graph.nodes().size()) {
   for (const NamedValue& output : graph.outputs()) outputs_[output.value->id] = true;
+  // Each value gets room for all its mentions, and the room is filled from its end.
+  for (const Node& node : graph.nodes()) {
+    for (const Value input : node.inputs) ++runs_[input->id].end;
+  }
+  int total = 0;
+  for (Run& run : runs_) {
+    total += run.end;
+    run = {total, total};
+  }
+  users_.resize(total);
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     const Value user(&*node);
-    std::ranges::reverse(users_[node->id]);
     if (!is_live(user)) continue;
     for (const Value input : node->inputs) {
-      std::vector<Value>& users = users_[input->id];
-      if (users.empty() || users.back() != user) users.push_back(user);
+      if (of(input).empty() || of(input).front() != user) users_[--runs_[input->id].first] = user;
     }
   }
 }

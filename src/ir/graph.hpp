@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -199,7 +199,7 @@ class Graph {
   // Adding more than this many from here on is an UnsupportedError.
   void allow_nodes(size_t count) { node_limit_ = nodes_.size() + count; }
 
-  const std::deque<Node>& nodes() const { return nodes_; }
+  const std::pmr::deque<Node>& nodes() const { return nodes_; }
   const std::vector<NamedValue>& inputs() const { return inputs_; }
   const std::vector<NamedValue>& outputs() const { return outputs_; }
   Assumptions& assumptions() const { return *assumptions_; }
@@ -207,9 +207,18 @@ class Graph {
   std::unique_ptr<Graph> sibling() const { return std::make_unique<Graph>(assumptions_); }
 
  private:
+  struct Slot {
+    uint32_t hash = 0;
+    int id = -1;
+  };
+
+  void grow_slots();
+
   std::shared_ptr<Assumptions> assumptions_;
-  std::deque<Node> nodes_;
-  std::unordered_multimap<uint64_t, const Node*> by_hash_;
+  // Passes walk a large graph from memory, so its nodes lie end to end and its hash table is flat.
+  std::pmr::monotonic_buffer_resource storage_;
+  std::pmr::deque<Node> nodes_{&storage_};
+  std::vector<Slot> slots_;
   std::vector<NamedValue> inputs_;
   std::vector<NamedValue> outputs_;
   std::string origin_;
@@ -223,14 +232,23 @@ class Uses {
  public:
   explicit Uses(const Graph& graph);
 
-  const std::vector<Value>& of(Value value) const { return users_[value->id]; }
+  std::span<const Value> of(Value value) const {
+    const Run& run = runs_[value->id];
+    return std::span(users_).subspan(run.first, run.end - run.first);
+  }
   bool is_output(Value value) const { return outputs_[value->id]; }
   bool is_live(Value value) const { return !of(value).empty() || is_output(value); }
   // Whether exactly one node needs the value, and the caller does not.
   bool is_private(Value value) const { return of(value).size() == 1 && !is_output(value); }
 
  private:
-  std::vector<std::vector<Value>> users_;
+  struct Run {
+    int first = 0;
+    int end = 0;
+  };
+
+  std::vector<Value> users_;  // of each value in turn, in the graph's order
+  std::vector<Run> runs_;
   std::vector<bool> outputs_;
 };
 

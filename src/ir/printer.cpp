@@ -36,7 +36,7 @@ std::string describe(const Attending& attending) {
               attending.zero_masked_rows ? ", masked rows give 0" : "");
 }
 
-std::string names_of(const std::vector<Value>& values) {
+std::string names_of(std::span<const Value> values) {
   std::vector<std::string> names;
   for (const Value value : values) names.push_back(text("%{}", value->id));
   return join(names);
@@ -54,7 +54,7 @@ std::string to_string(const Graph& graph) {
   const Uses uses(graph);
   std::string printed;
   for (const Node& node : graph.nodes()) {
-    const std::vector<Value>& users = uses.of(Value(&node));
+    const std::span<const Value> users = uses.of(Value(&node));
     printed +=
         text("%{}: {} = {}({})  # {}{}\n", node.id, node.type, operation_text(node), names_of(node.inputs),
              quote(node.origin), users.empty() ? "" : ", used by " + names_of(users));

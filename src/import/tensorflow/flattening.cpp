@@ -1,5 +1,6 @@
 // Makes a function one ordered list of nodes.
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "import/tensorflow/graph_def.hpp"

@@ -3,6 +3,7 @@
 // body and a NextIteration back to the Merge.
 #include <algorithm>
 #include <functional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "import/tensorflow/graph_def.hpp"

@@ -1,6 +1,7 @@
 #include "import/tensorflow/translation.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "import/converter.hpp"
