@@ -34,11 +34,7 @@ class PlannedSliding : public PlannedStep {
   PlannedSliding(const Kernel& kernel, const EpilogueProgram& epilogue, const float* weights,
                  const Binding& binding, int threads)
       : kernel_(kernel), epilogue_(epilogue, binding), geometry_(kernel, binding), weights_(weights) {
-    for (int64_t x = 0; x < geometry_.output[1]; ++x) {
-      const TapRange taps = taps_inside(geometry_, 1, x);
-      if (runs_.empty() || runs_.back().taps != taps) runs_.push_back({x, 0, taps});
-      ++runs_.back().pixels;
-    }
+    for (int64_t x = 0; x < geometry_.output[1]; x += runs_.back().pixels) runs_.push_back(run_from(x));
     rows_ = geometry_.batch * geometry_.output[0];
     const int64_t row_size = geometry_.output[1] * geometry_.channels;
     tasks_ = std::clamp<int64_t>(rows_ * row_size / 4096, 1, std::min<int64_t>(rows_, 4L * threads));
@@ -59,6 +55,20 @@ class PlannedSliding : public PlannedStep {
     int64_t pixels;
     TapRange taps;
   };
+
+  // Both ends of the range of taps only ever fall along a row, so bisection finds where it changes.
+  Run run_from(int64_t x) const {
+    Run run{x, 1, taps_inside(geometry_, 1, x)};
+    for (int64_t most = geometry_.output[1] - x; run.pixels < most;) {
+      const int64_t tried = most - (most - run.pixels) / 2;
+      if (taps_inside(geometry_, 1, x + tried - 1) == run.taps) {
+        run.pixels = tried;
+      } else {
+        most = tried - 1;
+      }
+    }
+    return run;
+  }
 
   void run_row(int64_t row, const Frame& frame, int member) const {
     const Geometry& g = geometry_;
