@@ -3,10 +3,21 @@
 #include <algorithm>
 #include <exception>
 
+#include "engine/steady_loop.hpp"
 #include "support/cancel.hpp"
 #include "support/error.hpp"
 
 namespace castiron {
+namespace {
+
+Environment environment_of(const VariantStore::Shelf& shelf, const Data& arguments) {
+  ensure(arguments.size() == shelf.parameters.size(), "a routine is given too few or too many arguments");
+  Environment environment;
+  for (size_t i = 0; i < arguments.size(); ++i) environment.values[shelf.parameters[i]] = arguments[i];
+  return environment;
+}
+
+}  // namespace
 
 Tensor Execution::read(const DatumPtr& tensor) {
   if (!is_tensor(tensor)) fail(Fault::Model, "expected a tensor, but found a {}", DType::Opaque);
@@ -62,25 +73,25 @@ Match Execution::match(VariantStore::Shelf& shelf, const Environment& environmen
   return store_.match(shelf, environment, read_once, has_counted_);
 }
 
-Data Execution::run_kernels(const Match& stage) {
-  const Variant& variant = *stage.variant;
-  if (!variant.executable) return {};
-  std::vector<Array> inputs;
-  for (size_t i = 0; i < stage.inputs.size(); ++i)
-    inputs.push_back(variant.reads[i] ? stage.inputs[i]->array : Array{nullptr, DType::Bool, {0}});
-  Data results;
-  std::vector<Array> outputs;
-  for (const Type& type : variant.outputs)
-    outputs.push_back(results.emplace_back(allocate(type.dtype, evaluate(type.shape, stage.binding)))->array);
-  const auto [entry, is_new] = positions_.emplace(&variant, ran_.size());
+void Execution::launch(const Match& stage, std::span<const Array> inputs, std::span<const Array> outputs) {
+  const auto [entry, is_new] = positions_.try_emplace(stage.variant.get(), ran_.size());
   if (is_new) ran_.push_back({stage.variant, {}});
   std::vector<KernelTime> times;
-  variant.runners->with_runner([&](Runner& runner) {
+  stage.variant->runners->with_runner([&](Runner& runner) {
     runner.run({stage.binding, inputs, outputs, stream_, is_profiled_ ? &times : nullptr});
   });
   std::vector<KernelTime>& totals = ran_[entry->second].kernel_times;
   totals.resize(times.size());
   std::ranges::transform(totals, times, totals.begin(), std::plus());
+}
+
+Data Execution::run_kernels(const Match& stage) {
+  if (!stage.variant->executable) return {};
+  Data results;
+  std::vector<Array> outputs;
+  for (const Type& type : stage.variant->outputs)
+    outputs.push_back(results.emplace_back(allocate(type.dtype, evaluate(type.shape, stage.binding)))->array);
+  launch(stage, stage.arrays(), outputs);
   return results;
 }
 
@@ -105,10 +116,17 @@ Data Execution::run_from(VariantStore::Shelf& shelf, Environment& environment, M
 
 Data Execution::call(const Routine& routine, const Data& arguments) {
   VariantStore::Shelf& shelf = store_.shelf_of(routine);
-  ensure(arguments.size() == shelf.parameters.size(), "a routine is given too few or too many arguments");
-  Environment environment;
-  for (size_t i = 0; i < arguments.size(); ++i) environment.values[shelf.parameters[i]] = arguments[i];
+  Environment environment = environment_of(shelf, arguments);
   return run_from(shelf, environment, match(shelf, environment));
+}
+
+std::optional<Data> Execution::repeat(const Routine& body, const Data& first, const Iterations& iterations) {
+  VariantStore::Shelf& shelf = store_.shelf_of(body);
+  const Match stage = match(shelf, environment_of(shelf, first));
+  const SteadyLoop loop(stage, shelf.parameters, first, iterations);
+  if (!loop.is_steady()) return std::nullopt;
+  return loop.run([&](DType dtype, Extents shape) { return allocate(dtype, std::move(shape)); },
+                  [&](auto inputs, auto outputs) { launch(stage, inputs, outputs); });
 }
 
 Match Execution::start(const Data& inputs) {

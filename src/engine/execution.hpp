@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/variant_store.hpp"
@@ -35,11 +37,13 @@ class Execution : public Host {
   Tensor read(const DatumPtr& tensor) override;
   DatumPtr join(const Data& parts, Extents shape) override;
   Data call(const Routine& routine, const Data& arguments) override;
+  std::optional<Data> repeat(const Routine& body, const Data& first, const Iterations& iterations) override;
 
  private:
   Match match(VariantStore::Shelf& shelf, const Environment& environment);
   Data run_from(VariantStore::Shelf& shelf, Environment& environment, Match stage);
   Data run_kernels(const Match& stage);
+  void launch(const Match& stage, std::span<const Array> inputs, std::span<const Array> outputs);
   DatumPtr allocate(DType dtype, Extents shape, std::shared_ptr<const Outline> outline = nullptr) const;
   DatumPtr to_device(const DatumPtr& datum) const;
   void raise_faults() const;

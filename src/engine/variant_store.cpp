@@ -17,6 +17,13 @@ std::optional<Match> try_variant(const VariantPtr& variant, Data inputs, const R
 
 }  // namespace
 
+std::vector<Array> Match::arrays() const {
+  std::vector<Array> arrays;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    arrays.push_back(variant->reads[i] ? inputs[i]->array : Array{nullptr, DType::Bool, {0}});
+  return arrays;
+}
+
 VariantStore::VariantStore(Compiler& compiler) : compiler_(compiler), model_(&shelf_of(compiler.model())) {}
 
 VariantStore::Shelf& VariantStore::shelf_of(const Routine& routine) {

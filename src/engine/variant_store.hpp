@@ -16,6 +16,9 @@ struct Match {
   VariantPtr variant;
   Data inputs;
   Binding binding;
+
+  // The inputs as a runner takes them. Those that no kernel reads are empty.
+  std::vector<Array> arrays() const;
 };
 
 // The variants of every stage of a model and of the routines inside it. Thread-safe.

@@ -47,6 +47,14 @@ DatumPtr slice_datum(const DatumPtr& whole, int64_t position);
 // Code that can be called between stages. It takes its declared inputs, then the names that it captures.
 using Routine = std::shared_ptr<const SourceGraph>;
 
+// A loop's body takes the iteration's number, the state, a slice of each scanned value, and its captures. It
+// gives whether to go on, the new state, and what is collected.
+struct Iterations {
+  int64_t count;
+  size_t states;
+  size_t scanned;
+};
+
 // What the engine does for an Action.
 class Host {
  public:
@@ -57,6 +65,11 @@ class Host {
   // The bytes of the parts, end to end, as one tensor whose first axis is free.
   virtual DatumPtr join(const Data& parts, Extents shape) = 0;
   virtual Data call(const Routine& routine, const Data& arguments) = 0;
+  // Runs a whole loop from its first iteration's arguments, and gives the last state and the stacked
+  // collections. It does and gives nothing unless all iterations are plainly the same kernels on the same
+  // shapes.
+  virtual std::optional<Data> repeat(const Routine& body, const Data& first,
+                                     const Iterations& iterations) = 0;
 };
 
 // Work between two stages. It outlives the graph that it was made for, so it must hold no Value or Call.

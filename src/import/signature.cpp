@@ -97,6 +97,10 @@ void Signature::read_on_host(int position, const DatumPtr& datum, const Reader& 
                read ? std::optional(read(datum)) : std::nullopt);
 }
 
+bool Signature::reads_elements() const {
+  return std::ranges::any_of(inputs_, [](const Input& input) { return input.elements || input.fixed; });
+}
+
 Value Signature::add_next_input(Graph& graph) const {
   Assumptions& assumptions = graph.assumptions();
   for (size_t id = assumptions.symbol_count(); id < symbols_.size(); ++id) {

@@ -26,6 +26,8 @@ class Signature {
   void read_on_host(int position, const DatumPtr& datum, const Reader& read);
 
   const std::vector<Place>& places() const { return places_; }
+  // Whether binding a call looks at more than dtypes and shapes.
+  bool reads_elements() const;
   // Adds the graph's next input, and gives the value that stands for it.
   Value add_next_input(Graph& graph) const;
 

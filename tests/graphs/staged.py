@@ -123,6 +123,41 @@ def scan_in_both_directions_along_inner_axes():
 
 
 @case
+def counted_loop_whose_states_feed_each_other():
+    r = normal(21)
+    text = """g (float[N, 3] x, float[N, 3] y, int64 trips) => (float[?, 3] p, float[?, 3] q, float[?, 3] same) {
+        p, q, same = Loop (trips, yes, x, y, x) <body = step (int64 i, bool go, float[?, 3] a, float[?, 3] b,
+                float[?, 3] c) => (bool still, float[?, 3] turned, float[?, 3] mixed, float[?, 3] kept) {
+            number = Cast <to = 1> (i)
+            turned = MatMul(b, w)
+            sum = Sum(a, c, number)
+            mixed = Sin(sum)
+            kept = Identity(c)
+            still = Identity(go)
+        }>
+    }"""
+    feeds = [
+        {"x": r(n, 3), "y": r(n, 3), "trips": i64(trips)} for n, trips in ((2, 6), (1, 1), (3, 2), (2, 5))
+    ]
+    return model(text, yes=np.array(True), w=r(3, 3) / 2), feeds
+
+
+@case
+def scan_that_collects_its_state_twice():
+    r = normal(22)
+    text = """g (float[W] start, float[T, W] x) => (float[?] end, float[?] other, float[?, ?] all, float[?, ?] again) {
+        end, other, all, again = Scan (start, start, x) <num_scan_inputs = 1, body = step (float[?] s, float[?] t,
+                float[?] a) => (float[?] next, float[?] lagging, float[?] seen, float[?] twice) {
+            next = Sum(s, t, a)
+            lagging = Neg(s)
+            seen = Identity(next)
+            twice = Identity(next)
+        }>
+    }"""
+    return model(text), [{"start": r(w), "x": r(t, w)} for t, w in ((5, 3), (1, 4), (8, 301))]
+
+
+@case
 def scan_of_opset_8_with_lengths():
     r = normal(7)
     text = """g (int64[B] lengths, float[B, 2] start, float[B, T, 2] x) => (float[?, 2] end, float[?, ?, 2] sums) {

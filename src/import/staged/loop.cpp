@@ -62,6 +62,10 @@ struct Driver {
       inputs[0] = host_datum(Tensor::filled(Scalar::from_integer(DType::Int64, iteration)), scalar_outline);
       for (size_t i = 1 + states; i <= states + scanned; ++i)
         inputs[i] = slice_datum(arguments[i + 1], iteration);
+      if (auto all = iteration == 0 ? host.repeat(body, inputs, {limit, states, scanned}) : std::nullopt) {
+        for (size_t i = 0; i < states; ++i) (*all)[i] = widened_state(inputs[i + 1], (*all)[i]);
+        return *all;
+      }
       const Data results = host.call(body, inputs);
       proceeds = number(results[0]) != 0;
       for (size_t i = 1; i <= states; ++i) inputs[i] = widened_state(inputs[i], results[i]);
