@@ -54,6 +54,12 @@ def assert_same(results, expected):
             np.testing.assert_allclose(results[name], wanted, rtol, atol, err_msg=name, strict=True)
 
 
+def assert_one_engine_matches(model, feeds, device):
+    engine, expected = castiron.compile(model, device=device), oracle(model)
+    for feed in feeds:
+        assert_same(engine.run(feed), expected(feed))
+
+
 def relative_error(result, expected):
     assert result.shape == expected.shape
     expected = expected.astype(np.float64)

@@ -8,7 +8,7 @@ import castiron
 from devices import (
     DEVICES,
     TUNED_DEVICES,
-    assert_same,
+    assert_one_engine_matches,
     compile_without_gpu,
     needs_gpu,
     oracle,
@@ -23,10 +23,7 @@ HALVES = {"float16": (np.float16, 4e-3), "bfloat16": (ml_dtypes.bfloat16, 3e-2)}
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
 def test_one_engine_matches_at_every_shape(name, device):
-    model, feeds = CASES[name]()
-    engine, expected = castiron.compile(model, device=device), oracle(model)
-    for feed in feeds:
-        assert_same(engine.run(feed), expected(feed))
+    assert_one_engine_matches(*CASES[name](), device)
 
 
 @pytest.mark.parametrize("device", TUNED_DEVICES)

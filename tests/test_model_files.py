@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 import castiron
-from graphs.building import f32, model
+from graphs.building import f32, model, normal
 
 SOURCE = model("g (float[N] x) => (float[N] y) { y = Mul(x, w) }", w=f32([3]))
 ONNX = SOURCE.SerializeToString()
@@ -113,6 +113,27 @@ def test_external_data_that_is_missing_or_a_pointer(tmp_path, size):
     data.unlink()
     with pytest.raises(castiron.ModelError, match=r"keeps its weights in 'm\.onnx\.data'.*beside"):
         castiron.compile(path)
+
+
+def test_a_model_over_two_gigabytes(tmp_path):
+    """One weight is over 2^31 bytes, and another starts past that. Most of the file is a hole."""
+    rows, width = 2**21 + 5, 257
+    source = model("g (int64[N] ids) => (float[N,3] y) { found = Gather(table, ids) y = MatMul(found, w) }")
+    data, offset, weights = tmp_path / "m.onnx.data", 0, {}
+    with data.open("wb") as file:
+        file.truncate(4 * (rows + 3) * width)
+    for name, shape in {"table": (rows, width), "w": (width, 3)}.items():
+        weights[name] = np.memmap(data, np.float32, "r+", offset, shape)
+        weight = source.graph.initializer.add(name=name, dims=shape, data_type=onnx.TensorProto.FLOAT)
+        weight.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": data.name, "offset": offset, "length": weights[name].nbytes}.items():
+            weight.external_data.add(key=key, value=str(value))
+        offset += weights[name].nbytes
+    ids = np.array([0, 2**21 - 1, rows - 1])
+    weights["table"][ids], weights["w"][:] = normal(0)(3, width), normal(1)(width, 3)
+    (tmp_path / "m.onnx").write_bytes(source.SerializeToString())
+    result = castiron.compile(tmp_path / "m.onnx", device="cpu")(ids)
+    np.testing.assert_allclose(result, weights["table"][ids] @ weights["w"], atol=1e-4)
 
 
 def test_load_opens_nothing_that_could_run_code(tmp_path):

@@ -9,6 +9,7 @@ import castiron
 from devices import (
     DEVICES,
     TUNED_DEVICES,
+    assert_one_engine_matches,
     assert_same,
     compile_without_gpu,
     needs_gpu,
@@ -25,10 +26,7 @@ ONE_OF_EACH = list({name.split("-")[0]: name for name in NODES}.values())
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", NODES)
 def test_one_engine_matches_at_every_shape(name, device):
-    model, feeds = NODES[name]()
-    engine, expected = castiron.compile(model, device=device), oracle(model)
-    for feed in feeds:
-        assert_same(engine.run(feed), expected(feed))
+    assert_one_engine_matches(*NODES[name](), device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
