@@ -62,8 +62,9 @@ def test_rewrites(name, present, absent):
     assert present in listing and absent not in listing, listing
 
 
-def test_layout_changes_only_at_the_ends():
-    listing = optimised(CASES["squeeze_and_excite_block"]()[0])
+@pytest.mark.parametrize("name", ["squeeze_and_excite_block", "group_norm_between_convolutions_grouped"])
+def test_layout_changes_only_at_the_ends(name):
+    listing = optimised(CASES[name]()[0])
     assert sum("= transpose" in line and "[N, " in line for line in listing.splitlines()) == 2
 
 

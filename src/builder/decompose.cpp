@@ -1,5 +1,8 @@
 #include "builder/decompose.hpp"
 
+#include <algorithm>
+#include <optional>
+
 #include "builder/attention.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
@@ -19,6 +22,33 @@ Value decompose_softmax(Value x, const Axes& axes) {
 
 Value decompose_rms_norm(Value x, const Normalisation& norm) {
   return x * inverse_deviation(x, norm.axes, norm.epsilon);
+}
+
+// Of several axes, the last that comes before one which is kept: an image's width, if its channels are last.
+std::optional<int> line_axis(Value x, const Axes& axes) {
+  std::vector<int> candidates;
+  std::optional<int> line;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.size(axis) == 1) continue;
+    if (std::ranges::count(axes, axis) > 0) {
+      candidates.push_back(axis);
+    } else if (!candidates.empty()) {
+      line = candidates.back();
+    }
+  }
+  return candidates.size() > 1 ? line : std::nullopt;
+}
+
+Value decompose_layer_norm(Value x, const Normalisation& norm) {
+  const std::optional<int> line = line_axis(x, norm.axes);
+  if (!line) return decompose_rms_norm(x - mean(x, norm.axes), norm);
+  // Whole images would be few sums that each stride through memory, so every line is summed first.
+  const Value count = size_as(x.graph(), product(permuted(x.shape(), norm.axes)), x.dtype());
+  const auto average = [&](Value terms) { return sum(sum(terms, {*line}), norm.axes) / count; };
+  const Value centre = average(x);
+  // This is not the difference below, since one that two kernels share is stored.
+  const Value gap = centre - x;
+  return (x - centre) * (scalar_like(x, 1) / unary(Function::Sqrt, average(gap * gap) + norm.epsilon));
 }
 
 Value decompose_attention(Value value) {
@@ -67,10 +97,7 @@ Value decompose_wide(Value value) {
     case Op::Conv: return decompose_conv(value);
     case Op::Pool: return decompose_pool(value);
     case Op::Softmax: return decompose_softmax(widen(x), value->get<Reduction>().axes);
-    case Op::LayerNorm: {
-      const auto& norm = value->get<Normalisation>();
-      return decompose_rms_norm(widen(x) - mean(widen(x), norm.axes), norm);
-    }
+    case Op::LayerNorm: return decompose_layer_norm(widen(x), value->get<Normalisation>());
     case Op::RmsNorm: return decompose_rms_norm(widen(x), value->get<Normalisation>());
     case Op::Attention: return decompose_attention(value);
     default: internal_error(text("{} has no decomposition", value->op));

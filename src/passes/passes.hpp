@@ -21,6 +21,9 @@ GraphPtr recognise_norms(const Graph& graph);
 // softmax(q k * scale + mask) v, with the mask split into causality and the rest.
 GraphPtr recognise_attention(const Graph& graph);
 
+// Gives a group norm back the axes of its image.
+GraphPtr unflatten_norms(const Graph& graph);
+
 // Chooses layouts by moving transposes toward the outputs, where they meet their inverses and cancel.
 GraphPtr sink_transposes(const Graph& graph);
 

@@ -15,6 +15,9 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
   graph = recognise_norms(*graph);
   graph = recognise_attention(*graph);
 
+  // Transposes must be able to pass a group norm.
+  graph = unflatten_norms(*graph);
+
   // With the transposes gone, a batch norm sits directly on its convolution, and folding makes its scale a
   // constant.
   graph = sink_transposes(*graph);

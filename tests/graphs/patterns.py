@@ -204,3 +204,48 @@ def patches_to_tokens():
         gain=r(16),
     )
     return m, [{"x": r(n, 3, 8, 12)} for n in (1, 3)]
+
+
+# The shape that is normalised, and the number of groups.
+@cases(
+    grouped=([0, 4, -1], 4),
+    single_channels=([0, 12, -1], 12),
+    one_group=([0, 1, -1], 1),
+    groups_that_split_channels=([0, 8, -1], 8),
+)
+def group_norm_between_convolutions(flat, groups):
+    r = normal(31)
+    m = model(
+        """
+    g (float[N,8,H,W] x) => (float[N,8,H,W] y) {
+        c = Conv<pads=[1,1,1,1]>(x, w)
+        rows = Reshape(c, flat)
+        normed = InstanceNormalization(rows, gain, shift)
+        shape = Shape(c)
+        image = Reshape(normed, shape)
+        active = LeakyRelu(image)
+        y = Conv(active, v)
+    }""",
+        flat=np.array(flat),
+        w=r(12, 8, 3, 3) / 8,
+        v=r(8, 12, 1, 1) / 4,
+        gain=r(groups),
+        shift=r(groups),
+    )
+    return m, [{"x": r(n, 8, h, w) + 1} for n, h, w in ((2, 6, 5), (1, 1, 2), (1, 22, 47))]
+
+
+@cases(dense=(1, 0, 6), depthwise=(16, 0, 0.5), other_floor=(1, -1, 1))
+def clip_after_convolution(groups, low, high):
+    r = normal(32)
+    text = f"g (float[N,16,H,W] x) => (float[N,16,?,?] y) {{ c = Conv<group={groups}>(x, w)\n y = Clip(c, low, high) }}"
+    m = model(text, w=r(16, 16 // groups, 3, 3) / 3, low=f32(low), high=f32(high))
+    return m, [{"x": r(n, 16, h, w)} for n, h, w in ((2, 5, 9), (1, 18, 17))]
+
+
+@case
+def sampling_of_many_channels_in_many_tiles():
+    r = normal(33)
+    text = "g (float[N,C,H,W] x, float[N,A,B,2] grid) => (float[N,C,A,B] y) { y = GridSample(x, grid) }"
+    sizes = ((2, 3, 5, 4), (1, 150, 30, 37), (1, 1, 3, 700))
+    return model(text), [{"x": r(n, c, 9, 11), "grid": r(n, a, b, 2) / 2} for n, c, a, b in sizes]
