@@ -57,6 +57,13 @@ LinearEpilogue split_epilogue(const Loop& epilogue, DType dtype) {
     parts.relu = loop.code[step->other].kind == Kind::Constant && loop.code[step->other].constant.real() == 0;
     if (parts.relu) slot = step->user;
   }
+  if (const auto step = parts.relu ? sole_step(loop, slot, Function::Minimum) : std::nullopt) {
+    if (const Instruction& limit = loop.code[step->other];
+        limit.kind == Kind::Constant && limit.constant.real() > 0) {
+      parts.ceiling = static_cast<float>(limit.constant.real());
+      slot = step->user;
+    }
+  }
   loop.code[slot] = {Kind::Accumulator, widened(dtype)};
   loop.keep_only(loop.result());
   return parts;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include "schedule/program.hpp"
@@ -7,11 +8,12 @@
 namespace castiron {
 
 // The start of an epilogue that product kernels and libraries apply by themselves:
-// relu(accumulator + bias + residual), with any part absent.
+// min(relu(accumulator + bias + residual), ceiling), with any part absent.
 struct LinearEpilogue {
   std::optional<View> bias;      // [columns]
   std::optional<View> residual;  // [rows, columns], with unit stride along the columns
   bool relu = false;
+  float ceiling = INFINITY;  // only with a ReLU
   // The remainder, whose Accumulator stands for the result of the above. It has one outer variable.
   Loop rest;
 

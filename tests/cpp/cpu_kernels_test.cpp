@@ -262,6 +262,22 @@ TEST_P(CpuKernels, ApplyARampInOnePass) {
   }
 }
 
+TEST_P(CpuKernels, CompareAndSelect) {
+  Trial trial;
+  Tensor x = trial.normal({5, 37});
+  const Tensor limits = trial.normal({5, 1});
+  floats(x)[3] = NAN;
+  floats(x)[4] = floats(limits)[0];
+  const Value input = trial.input(x);
+  const Value limit = trial.input(limits);
+  const Value inner = select(less_equal(limit, input), scalar_like(input, 7), limit);
+  trial.check(select(less(input, limit), -input, inner), 0, 0, [&](const Extents& at) {
+    const float value = floats(x)[at[0] * 37 + at[1]];
+    const float bound = floats(limits)[at[0]];
+    return value < bound ? -value : bound <= value ? 7 : bound;
+  });
+}
+
 TEST_P(CpuKernels, CopyPatchesWhoseRowsAreNotContiguous) {
   Trial trial;
   const Tensor x = trial.normal({3, 5, 4, 7, 4});

@@ -13,7 +13,7 @@ PlannedEpilogue::PlannedEpilogue(const EpilogueProgram& program, const Binding& 
 }
 
 Output PlannedEpilogue::output(const Region& region, const Frame& frame, float* sums, int64_t stride) const {
-  Output output{.data = sums, .stride = stride, .relu = linear_.relu};
+  Output output{.data = sums, .stride = stride, .relu = linear_.relu, .ceiling = linear_.ceiling};
   if (is_direct_) {
     output.stride = columns();
     output.data =

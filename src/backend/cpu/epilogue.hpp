@@ -12,7 +12,7 @@ namespace castiron::cpu {
 
 struct EpilogueProgram {
   explicit EpilogueProgram(const Kernel& kernel)
-      : linear(split_epilogue(kernel.loop, DType::Float32)), rest(make_tile_program(linear.rest, true)) {}
+      : linear(split_epilogue(kernel.loop, DType::Float32)), rest(make_tile_program(linear.rest)) {}
 
   LinearEpilogue linear;
   TileProgram rest;

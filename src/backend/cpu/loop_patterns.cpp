@@ -73,19 +73,20 @@ std::optional<Ramp> match_ramp(const Loop& loop, const Instruction& last) {
   return std::nullopt;
 }
 
-void straighten_rows(Loop& loop) {
+bool straighten_rows(Loop& loop) {
   std::vector<Dim>& variables = loop.outer;
-  if (variables.empty() || !loop.inner.empty() || !extent_of(variables.back()).is_constant()) return;
+  if (variables.empty() || !loop.inner.empty() || !extent_of(variables.back()).is_constant()) return false;
   const Dim last = variables.back();
   int64_t divisor = 0;
   loop.for_each_index([&](const Dim& index) { divisor = least_divisor(index, last, divisor); });
-  if (divisor == 0) return;
+  if (divisor == 0) return false;
   // The scheduler's variables count up from 0, and -1 and -2 are for padding.
   const Dim high = Dim::variable(-3, extent_of(last).constant() / divisor);
   const Dim low = Dim::variable(-4, divisor);
   loop.for_each_index([&](Dim& index) { index = index.substitute(last, high * divisor + low); });
   variables.back() = high;
   variables.push_back(low);
+  return true;
 }
 
 }  // namespace castiron::cpu

@@ -20,7 +20,7 @@ struct Ramp {
 std::optional<Ramp> match_ramp(const Loop& loop, const Instruction& last);
 
 // Splits the last variable of a map where an index divides it by a constant, so that addresses along a row
-// are linear.
-void straighten_rows(Loop& loop);
+// are linear. False if there is none.
+bool straighten_rows(Loop& loop);
 
 }  // namespace castiron::cpu

@@ -1,61 +1,28 @@
 #include <algorithm>
 
-#include "backend/cpu/loop_patterns.hpp"
 #include "backend/cpu/loop_pieces.hpp"
 #include "backend/cpu/step.hpp"
-#include "backend/cpu/tile_runner.hpp"
+#include "backend/cpu/tiling_choice.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron::cpu {
 namespace {
 
-// Starting a tile costs as much as a pass over this many of its elements.
-constexpr int64_t small_tile = 256;
-
-// A loop as it stands and, if its tiles may be small, with each other variable running down their rows.
-class Piece {
- public:
-  explicit Piece(Loop loop) {
-    straighten_rows(loop);
-    programs_.push_back(make_tile_program(loop, false));
-    std::vector<Dim>& variables = loop.outer;
-    if (!loop.inner.empty() || variables.size() < 3) return;
-    const Dim area = iteration_count({variables.end() - 2, variables.end()});
-    if (is_nonnegative(area - small_tile) == true) return;
-    for (size_t other = variables.size() - 2; other-- > 0;) {
-      std::swap(variables[other], variables[variables.size() - 2]);
-      programs_.push_back(make_tile_program(loop, false));
-    }
-  }
-
-  // Null if it is empty at these sizes.
-  const TileProgram* best_for(const Binding& binding) const {
-    const auto extent = [&](const Dim& variable) { return extent_of(variable).evaluate(binding); };
-    if (std::ranges::count(programs_[0].variables, 0, extent) > 0) return nullptr;
-    return &*std::ranges::max_element(programs_, {}, [&](const TileProgram& program) {
-      return std::min(extent(program.variables[0]) * extent(program.variables[1]), small_tile);
-    });
-  }
-
- private:
-  std::vector<TileProgram> programs_;
-};
-
 class PlannedPiece {
  public:
   PlannedPiece(const TileProgram& program, const Binding& binding) : runner(program, binding) {
     const Extents& extents = runner.extents();
-    row_tiles_ = ceil_quotient(extents[0], runner.tile_rows());
+    row_tiles_ = ceil_quotient(extents[0], runner.band_rows());
     column_tiles_ = ceil_quotient(extents[1], runner.tile_columns());
     tiles = row_tiles_ * column_tiles_ * checked_product(std::span(extents).subspan(2));
   }
 
   void run(int64_t share, int64_t shares, const Frame& frame, int member) const {
     for (int64_t tile = tiles * share / shares; tile < tiles * (share + 1) / shares; ++tile) {
-      const int64_t row = tile / column_tiles_ % row_tiles_ * runner.tile_rows();
+      const int64_t row = tile / column_tiles_ % row_tiles_ * runner.band_rows();
       const int64_t column = tile % column_tiles_ * runner.tile_columns();
       runner.run(
-          {row, std::min(runner.tile_rows(), runner.extents()[0] - row), column,
+          {row, std::min(runner.band_rows(), runner.extents()[0] - row), column,
            std::min(runner.tile_columns(), runner.extents()[1] - column), tile / column_tiles_ / row_tiles_},
           frame, frame.scratch_of(member));
     }
@@ -72,10 +39,10 @@ class PlannedPiece {
 // A task takes the same share of every piece, and so writes neighbouring memory.
 class PlannedLoop : public PlannedStep {
  public:
-  PlannedLoop(const std::vector<Piece>& pieces, const Binding& binding, int threads) {
+  PlannedLoop(const std::vector<TilingChoice>& pieces, const Binding& binding, int threads) {
     int64_t work = 0;
     int64_t most_tiles = 1;
-    for (const Piece& unplanned : pieces) {
+    for (const TilingChoice& unplanned : pieces) {
       const TileProgram* program = unplanned.best_for(binding);
       if (program == nullptr) continue;
       const PlannedPiece& piece = pieces_.emplace_back(*program, binding);
@@ -109,7 +76,7 @@ class LoopStep : public Step {
   }
 
  private:
-  std::vector<Piece> pieces_;
+  std::vector<TilingChoice> pieces_;
 };
 
 }  // namespace

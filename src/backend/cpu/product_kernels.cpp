@@ -88,7 +88,8 @@ struct Sums {
     if (output.residual != nullptr) for_each(output.residual, output.residual_stride, add);
     if (output.relu) {
       for_each(output.data, output.stride,
-               [](Vector sum, float* to) CASTIRON_INLINED { store(relu(sum), to); });
+               [ceiling = output.ceiling](Vector sum, float* to)
+                   CASTIRON_INLINED { store(relu(sum, ceiling), to); });
     } else {
       for_each(output.data, output.stride, [](Vector sum, float* to) CASTIRON_INLINED { store(sum, to); });
     }
@@ -164,13 +165,13 @@ void finish(const float* sums, int64_t stride, int64_t rows, int64_t columns, co
       Vector sum = load(sums + i);
       if (to.bias != nullptr) sum += load(to.bias + i);
       if (to.residual != nullptr) sum += load(to.residual + i);
-      store(to.relu ? relu(sum) : sum, to.data + i);
+      store(to.relu ? relu(sum, to.ceiling) : sum, to.data + i);
     }
     for (; i < columns; ++i) {
       float sum = sums[i];
       if (to.bias != nullptr) sum += to.bias[i];
       if (to.residual != nullptr) sum += to.residual[i];
-      to.data[i] = to.relu && sum < 0 ? 0 : sum;
+      to.data[i] = to.relu ? std::clamp(sum, 0.0F, to.ceiling) : sum;
     }
   }
 }

@@ -160,7 +160,7 @@ class Slab {
   static HWY_INLINE void send(Vector sum, const Output& output, int64_t pixel, int64_t channel) {
     if (output.bias != nullptr) sum += load(output.bias + channel);
     if (output.residual != nullptr) sum += load(output.residual + pixel * output.residual_stride + channel);
-    store(output.relu ? relu(sum) : sum, output.data + pixel * output.stride + channel);
+    store(output.relu ? relu(sum, output.ceiling) : sum, output.data + pixel * output.stride + channel);
   }
 
   const DepthwiseBand& band_;

@@ -13,6 +13,15 @@ using Kind = TileOperation::Kind;
 using Reduces = TileProgram::Reduces;
 constexpr int none = TileOperation::none;
 
+constexpr float vector_cycles = 0.2F;
+
+float cycles_of(Function function, DType dtype) {
+  const bool is_costly = info(function).kind == FunctionClass::Costly;
+  if (dtype == DType::Float32 && vector_function_routine(function) != nullptr)
+    return is_costly ? 5 * vector_cycles : vector_cycles;
+  return is_costly || (function >= Function::Divide && function <= Function::Modulo) ? 15 : 1.5F;
+}
+
 class Translator {
  public:
   explicit Translator(TileProgram& program) : program_(program) {}
@@ -69,8 +78,10 @@ class Translator {
 
   int call(Function function, std::vector<int> operands) {
     const DType dtype = dtype_of(operands[0]);
-    return add({Kind::Routine, result_dtype(function, dtype), std::move(operands),
-                function_routine(function, dtype)});
+    return add({.dtype = result_dtype(function, dtype),
+                .operands = std::move(operands),
+                .routine = function_routine(function, dtype),
+                .cycles = cycles_of(function, dtype)});
   }
 
   int atom(const AtomPtr& factor) {
@@ -126,7 +137,10 @@ class Translator {
       std::memcpy(constant.constant, &number, sizeof number);
       operands.push_back(add(std::move(constant)));
     }
-    return add({Kind::Routine, DType::Float32, std::move(operands), ramp_routine(ramp.gates)});
+    return add({.dtype = DType::Float32,
+                .operands = std::move(operands),
+                .routine = ramp_routine(ramp.gates),
+                .cycles = vector_cycles});
   }
 
   int translate(const Instruction& instruction, std::vector<int> operands, int guard) {
@@ -164,7 +178,11 @@ class Translator {
                    add({.kind = Kind::Bind,
                         .operands = operands,
                         .parameters = parameter(extent_of(instruction.index))});
-      case Source::Select: return add({Kind::Routine, dtype, std::move(operands), select_routine(dtype)});
+      case Source::Select:
+        return add({.dtype = dtype,
+                    .operands = std::move(operands),
+                    .routine = select_routine(dtype),
+                    .cycles = dtype == DType::Float32 ? vector_cycles : 1.5F});
       case Source::Cast: return cast(cast(operands[0], dtype), widened(dtype));
       case Source::Reduce:
         return add({Kind::Reduce, dtype, std::move(operands),
@@ -204,35 +222,44 @@ void drop_unused(TileProgram& program) {
   operations = std::move(kept);
 }
 
-// Reusing slots keeps a long program's tiles in L1.
+// Reusing slots keeps a long program's tiles in L1. What is the same in every row keeps a slot to itself, so
+// that it need not be computed again for the tile below.
 void assign_slots(TileProgram& program) {
   std::vector<TileOperation>& operations = program.operations;
   std::vector<size_t> last_use(operations.size());
+  std::vector<bool> lasts(operations.size());
+  const auto use = [&](int source, size_t user) {
+    last_use[source] = user;
+    if (!operations[source].by_row && operations[source].kind != Kind::Constant &&
+        program.reduces != Reduces::DownColumns && (user == operations.size() || operations[user].by_row))
+      lasts[source] = true;
+  };
   for (size_t i = 0; i <= operations.size(); ++i) {
     const TileOperation& operation = i < operations.size() ? operations[i] : program.store;
-    for (const int operand : operation.operands) last_use[operand] = i;
-    if (operation.guard != none) last_use[operation.guard] = i;
+    for (const int operand : operation.operands) use(operand, i);
+    if (operation.guard != none) use(operation.guard, i);
   }
-  last_use[program.result] = operations.size();
+  use(program.result, operations.size());
   std::vector<size_t> busy_until;
   for (size_t i = 0; i < operations.size(); ++i) {
-    const auto free = std::ranges::find_if(busy_until, [&](size_t until) { return until < i; });
+    const auto free = std::ranges::find_if(busy_until, [&](size_t until) { return until < i && !lasts[i]; });
     operations[i].slot = static_cast<int>(free - busy_until.begin());
-    (free == busy_until.end() ? busy_until.emplace_back() : *free) = last_use[i];
+    (free == busy_until.end() ? busy_until.emplace_back() : *free) =
+        lasts[i] ? operations.size() : last_use[i];
   }
   program.slots = static_cast<int>(busy_until.size());
 }
 
 }  // namespace
 
-TileProgram make_tile_program(Loop loop, bool is_epilogue) {
-  TileProgram program;
-  if (is_epilogue) flatten_variables(loop, loop.outer);
+bool TileProgram::has_column_work() const {
+  return reduces == Reduces::Nothing && std::ranges::any_of(operations, [](const TileOperation& operation) {
+           return !operation.by_row && operation.by_column && operation.kind != Kind::Load;
+         });
+}
 
-  if (loop.reduces()) {
-    program.reduces = reduces_columns(loop) ? Reduces::DownColumns : Reduces::AlongRows;
-    flatten_variables(loop, loop.inner);
-  }
+TileProgram make_tile_program(Loop loop, Reduces reduces) {
+  TileProgram program{.reduces = reduces};
   std::vector<Dim> variables = loop.variables();
   for (int id = -1; variables.size() < 2; --id) variables.insert(variables.begin(), Dim::variable(id, 1));
   std::rotate(variables.begin(), variables.end() - 2, variables.end());

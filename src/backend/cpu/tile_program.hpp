@@ -26,7 +26,8 @@ struct TileOperation {
   alignas(8) std::byte constant[8] = {};
   bool by_row = false;  // whether it varies from row to row
   bool by_column = false;
-  int slot = 0;  // of scratch memory
+  int slot = 0;        // of scratch memory
+  float cycles = 1.5;  // for each element, roughly
 };
 
 struct TileProgram {
@@ -39,8 +40,12 @@ struct TileProgram {
   TileOperation store;  // addressed as a Load is
   Shape parameters;
   int slots = 0;
+
+  // Whether it computes something for each column that the tiles below can use again.
+  bool has_column_work() const;
 };
 
-TileProgram make_tile_program(Loop loop, bool is_epilogue);
+// The loop's last two variables are the row and the column. A reduction down columns swaps them.
+TileProgram make_tile_program(Loop loop, TileProgram::Reduces reduces = TileProgram::Reduces::Nothing);
 
 }  // namespace castiron::cpu

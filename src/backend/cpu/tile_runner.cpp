@@ -105,12 +105,14 @@ class TileRunner::Execution {
         slots_(scratch),
         values_(reinterpret_cast<Tile*>(scratch + program_.slots * runner.slot_bytes_)) {}
 
-  void run(const Tile& accumulator) {
+  // Below the first tile, what is the same in every row is still there.
+  void run(const Tile& accumulator, bool is_first) {
     const TileOperation& store = program_.store;
     const Address target = address_of(store);
     bool stored = false;
     for (int i = 0; i < std::ssize(program_.operations); ++i) {
       const TileOperation& operation = program_.operations[i];
+      if (!is_first && !operation.by_row) continue;
       const int64_t columns = columns_of(operation);
       Tile result{slots_ + operation.slot * runner_.slot_bytes_, operation.by_row ? columns : 0,
                   operation.by_column ? 1 : 0};
@@ -262,11 +264,11 @@ TileRunner::TileRunner(const TileProgram& program, const Binding& binding)
     tile_rows_ = extents_[0];
     tile_columns_ = std::min(extents_[1], round_up(ceil_quotient(tile_elements, tile_rows_), 16));
   } else {
-    tile_columns_ = program.reduces == Reduces::AlongRows
-                        ? extents_[1]
-                        : std::min(extents_[1], transposes ? 64 : tile_elements);
+    const int64_t widest = transposes ? 64 : program.has_column_work() ? 512 : tile_elements;
+    tile_columns_ = program.reduces == Reduces::AlongRows ? extents_[1] : std::min(extents_[1], widest);
     tile_rows_ = std::clamp<int64_t>(tile_elements / tile_columns_, 1, extents_[0]);
   }
+  band_rows_ = program.has_column_work() ? round_up(128, tile_rows_) : tile_rows_;
   int64_t width = 1;
   for (const TileOperation& operation : program.operations) {
     width = std::max(width, operation.by_row && operation.by_column ? byte_width(operation.dtype) : 0);
@@ -287,14 +289,14 @@ void TileRunner::run(const Region& region, const Frame& frame, std::byte* scratc
   const int64_t columns = std::min(region.columns, tile_columns_);
   // A narrow region has room for more rows, as far as a slot can hold a column of int64.
   const int64_t rows = std::min(tile_rows_ * (tile_columns_ / columns), std::max(tile_rows_, tile_columns_));
-  for (int64_t row = 0; row < region.rows; row += rows) {
-    for (int64_t column = 0; column < region.columns; column += columns) {
+  for (int64_t column = 0; column < region.columns; column += columns) {
+    for (int64_t row = 0; row < region.rows; row += rows) {
       const Region tile{region.row + row, std::min(rows, region.rows - row), region.column + column,
                         std::min(columns, region.columns - column), region.fixed};
       Tile sums = accumulator;
       if (sums.data != nullptr)
         sums.data = reinterpret_cast<std::byte*>(accumulator.row<float>(row) + column);
-      Execution(*this, tile, frame, scratch).run(sums);
+      Execution(*this, tile, frame, scratch).run(sums, row == 0);
     }
   }
 }

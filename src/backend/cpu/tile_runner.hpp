@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "backend/cpu/step.hpp"
 #include "backend/cpu/tile_program.hpp"
@@ -25,6 +26,10 @@ class TileRunner {
   const Extents& extents() const { return extents_; }
   int64_t tile_rows() const { return tile_rows_; }
   int64_t tile_columns() const { return tile_columns_; }
+  // The rows that are best run together, since they share work.
+  int64_t band_rows() const { return band_rows_; }
+  std::span<const int64_t> parameters() const { return parameters_; }
+  const TileProgram& program() const { return program_; }
   int64_t scratch_bytes() const;
 
   // Runs a region tile by tile. An epilogue reads the region's sums from `accumulator`.
@@ -38,6 +43,7 @@ class TileRunner {
   Extents extents_;
   int64_t tile_rows_ = 1;
   int64_t tile_columns_ = 1;
+  int64_t band_rows_ = 1;
   int64_t slot_bytes_ = 0;
 };
 

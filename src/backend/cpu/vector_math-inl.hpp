@@ -80,7 +80,7 @@ HWY_INLINE Vector at_least(Vector x, Vector low) {
 HWY_INLINE Vector at_most(Vector x, Vector high) {
   return keeps_second_nan ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
 }
-HWY_INLINE Vector relu(Vector x) { return at_least(x, splat(0)); }
+HWY_INLINE Vector relu(Vector x, float ceiling) { return at_most(at_least(x, splat(0)), splat(ceiling)); }
 
 // Horner's rule, from the constant term up.
 template <class... Rest>

@@ -79,6 +79,55 @@ void map_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t co
   }
 }
 
+// The vector at `at` along a row, which may repeat one element.
+HWY_INLINE Vector along(const float* row, int64_t step, int64_t at) {
+  return step != 0 ? load(row + at) : splat(*row);
+}
+
+template <Function F>
+void compare_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t columns) {
+  const hn::Rebind<int32_t, Floats> integers;
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const int64_t a_step = operands[0].column_stride;
+  const int64_t b_step = operands[1].column_stride;
+  for (int64_t row = 0; row < rows; ++row) {
+    auto* to = result.row<uint8_t>(row);
+    const float* a = operands[0].row<float>(row);
+    const float* b = operands[1].row<float>(row);
+    int64_t i = 0;
+    for (; i + lanes <= columns; i += lanes) {
+      const Vector left = along(a, a_step, i);
+      const Vector right = along(b, b_step, i);
+      const auto holds = F == Function::Less ? hn::Lt(left, right) : hn::Le(left, right);
+      const auto ones = hn::IfThenElseZero(hn::RebindMask(integers, holds), hn::Set(integers, 1));
+      hn::StoreU(hn::DemoteTo(bytes, ones), bytes, to + i);
+    }
+    for (; i < columns; ++i)
+      to[i] = F == Function::Less ? a[i * a_step] < b[i * b_step] : a[i * a_step] <= b[i * b_step];
+  }
+}
+
+void select_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t columns) {
+  const hn::Rebind<int32_t, Floats> integers;
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const int64_t steps[] = {operands[0].column_stride, operands[1].column_stride, operands[2].column_stride};
+  for (int64_t row = 0; row < rows; ++row) {
+    float* to = result.row<float>(row);
+    const uint8_t* condition = operands[0].row<uint8_t>(row);
+    const float* if_true = operands[1].row<float>(row);
+    const float* if_false = operands[2].row<float>(row);
+    int64_t i = 0;
+    for (; i + lanes <= columns; i += lanes) {
+      const auto flags = steps[0] != 0 ? hn::PromoteTo(integers, hn::LoadU(bytes, condition + i))
+                                       : hn::Set(integers, *condition);
+      const auto fails = hn::RebindMask(Floats(), hn::Eq(flags, hn::Zero(integers)));
+      store(hn::IfThenElse(fails, along(if_false, steps[2], i), along(if_true, steps[1], i)), to + i);
+    }
+    for (; i < columns; ++i)
+      to[i] = condition[i * steps[0]] != 0 ? if_true[i * steps[1]] : if_false[i * steps[2]];
+  }
+}
+
 template <bool Gates>
 void ramp_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t columns) {
   const auto constant = [&](int position)
@@ -162,9 +211,13 @@ Routine find_among(Function function) {
 
 Routine find_function(Function function) {
   using enum Function;
+  if (function == Less) return compare_tile<Less>;
+  if (function == LessEqual) return compare_tile<LessEqual>;
   return find_among<Negate, Abs, Sqrt, Exp, Tanh, Erf, Sigmoid, Silu, Gelu, GeluTanh, Add, Subtract, Multiply,
                     Divide, Minimum, Maximum>(function);
 }
+
+Routine find_select() { return select_tile; }
 
 Routine find_ramp(bool gates) { return gates ? ramp_tile<true> : ramp_tile<false>; }
 
@@ -182,12 +235,15 @@ HWY_AFTER_NAMESPACE();
 namespace castiron::cpu {
 
 HWY_EXPORT(find_function);
+HWY_EXPORT(find_select);
 HWY_EXPORT(find_ramp);
 HWY_EXPORT(find_reduction);
 
 Routine ramp_routine(bool gates) { return HWY_DYNAMIC_DISPATCH(find_ramp)(gates); }
 
 Routine vector_function_routine(Function function) { return HWY_DYNAMIC_DISPATCH(find_function)(function); }
+
+Routine vector_select_routine() { return HWY_DYNAMIC_DISPATCH(find_select)(); }
 
 Routine vector_reduce_routine(Function function, bool down_columns) {
   return HWY_DYNAMIC_DISPATCH(find_reduction)(function, down_columns);
