@@ -4,10 +4,11 @@
 #include "import/iron/file.hpp"
 #include "support/cancel.hpp"
 
-// Asking for too much memory is an error that we report, as it is without the sanitizer.
+// A valid model may need any amount of memory. Here the host refuses a block of over 1 GB, and we must report
+// that as an error; only a refusal that nothing expects is a finding.
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" __attribute__((visibility("default"))) const char* __asan_default_options() {
-  return "allocator_may_return_null=1";
+  return "allocator_may_return_null=1:max_allocation_size_mb=1024";
 }
 
 namespace castiron::fuzz {
