@@ -17,6 +17,7 @@ Value scalar(Graph& graph, DType dtype, double number) {
 }
 
 Value sizes(Graph& graph, Shape elements, Shape shape, DType dtype) {
+  if (!is_integer(dtype)) fail(Fault::Model, "sizes must be given as integers, not as {}", dtype);
   const auto numbers = static_extents(elements);
   if (!numbers) return graph.add(Op::Sizes, {}, std::move(elements), {dtype, std::move(shape)});
   Tensor tensor(dtype, evaluate(shape, {}));
