@@ -116,27 +116,32 @@ def print_host_time(device: str) -> None:
     print(f"\nHost time in us: the launch takes {launch:.1f}; beyond that, {beyond}")
 
 
+def measure_side_by_side(names: list[str], arguments: argparse.Namespace) -> list[Row]:
+    context = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        context.Manager() as manager,
+        ProcessPoolExecutor(2 * len(names), context) as pool,
+    ):
+        ready, turn = manager.Barrier(len(names)), manager.Lock()
+        events = {name: manager.Event() for name in names}
+        exports = [pool.submit(export, name, arguments.device, folder, events[name]) for name in names]
+        futures = [pool.submit(measure, name, arguments, folder, events[name], ready, turn) for name in names]
+        return [row for future in exports + futures for row in future.result() or ()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="*", default=list(zoo.MODELS), choices=[*zoo.MODELS, *zoo.OTHERS])
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
+    parser.add_argument("--batches", nargs="+", type=int, help="by default 1, and on a GPU 32 too")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     arguments = parser.parse_args()
+    has_gpu = arguments.device == "cuda"
+    arguments.batches = arguments.batches or ([1, 32] if has_gpu else [1])
     if names := arguments.models:
-        context = multiprocessing.get_context("spawn")
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            context.Manager() as manager,
-            ProcessPoolExecutor(2 * len(names), context) as pool,
-        ):
-            ready, turn = manager.Barrier(len(names)), manager.Lock()
-            events = {name: manager.Event() for name in names}
-            exports = [pool.submit(export, name, arguments.device, folder, events[name]) for name in names]
-            futures = [
-                pool.submit(measure, name, arguments, folder, events[name], ready, turn) for name in names
-            ]
-            results = [future.result() for future in exports + futures]
-        print_table([row for rows in results for row in rows or ()], "From ONNX")
+        # With no GPU to hold them, the models would not fit in memory together.
+        groups = [names] if has_gpu else [[name] for name in names]
+        print_table([row for group in groups for row in measure_side_by_side(group, arguments)], "From ONNX")
     print_host_time(arguments.device)
 
 
