@@ -258,7 +258,7 @@ bool TileProgram::has_column_work() const {
          });
 }
 
-TileProgram make_tile_program(Loop loop, Reduces reduces) {
+TileProgram make_tile_program(const Loop& loop, Reduces reduces) {
   TileProgram program{.reduces = reduces};
   std::vector<Dim> variables = loop.variables();
   for (int id = -1; variables.size() < 2; --id) variables.insert(variables.begin(), Dim::variable(id, 1));

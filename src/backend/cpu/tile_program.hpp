@@ -46,6 +46,6 @@ struct TileProgram {
 };
 
 // The loop's last two variables are the row and the column. A reduction down columns swaps them.
-TileProgram make_tile_program(Loop loop, TileProgram::Reduces reduces = TileProgram::Reduces::Nothing);
+TileProgram make_tile_program(const Loop& loop, TileProgram::Reduces reduces = TileProgram::Reduces::Nothing);
 
 }  // namespace castiron::cpu
