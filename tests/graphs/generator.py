@@ -1,6 +1,8 @@
 """Seeded random graphs. Values stay small whole numbers, so every dtype holds them and results compare exactly."""
 
+import math
 import random
+import re
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -225,8 +227,15 @@ class Generator:
         self.values.append(self.random.choice(steps)(x, dtype, shape, self.random.randrange(len(shape))))
 
 
-def random_graph(seed):
-    """A model, and feeds whose free sizes include 0 and 1."""
+def size_for(shape, elements):
+    """The free size that gives this shape about so many elements. Sums of more than 300 may not be exact."""
+    free = sum(len(re.findall("[AB]", str(size))) for size in shape)
+    fixed = math.prod(size for size in shape if isinstance(size, int))
+    return min(max(int((elements / max(fixed, 1)) ** (1 / max(free, 1))), 1), 300)
+
+
+def random_graph(seed, elements=None):
+    """A model, and feeds whose free sizes include 0 and 1; or one feed that makes values of about `elements`."""
     made = Generator(seed)
     for _ in range(made.random.randint(3, 14)):
         made.grow()
@@ -238,6 +247,10 @@ def random_graph(seed):
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         made.weights,
     )
+    choices = [{"A": 9, "B": 4}, {"A": made.random.randint(0, 2), "B": made.random.randint(0, 9)}]
+    if elements:
+        size = min(size_for(shape, elements) for _, _, shape in made.values)
+        choices = [{"A": size, "B": size * 2 // 3 + 1}]
     rng = np.random.default_rng(seed)
     feeds = [
         {
@@ -246,6 +259,6 @@ def random_graph(seed):
             )
             for name, dtype, shape in made.inputs
         }
-        for sizes in ({"A": 9, "B": 4}, {"A": made.random.randint(0, 2), "B": made.random.randint(0, 9)})
+        for sizes in choices
     ]
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), feeds
