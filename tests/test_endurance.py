@@ -165,7 +165,8 @@ def test_a_cancellation_stops_a_compile():
 
 
 INTERRUPTED = """
-import sys, castiron
+import signal, sys, castiron
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit "ignore"
 engine = castiron.compile(sys.argv[1], device="cpu")
 builder = castiron.Builder()
 x = builder.input("x", "float32", ["n", "n"])
