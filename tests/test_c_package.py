@@ -15,6 +15,7 @@ from c_programs import (
 )
 from devices import HAS_GPU, assert_same, needs_gpu
 from graphs import CASES
+from graphs.building import model, normal
 from portable_models import MAKERS, three_layers
 
 
@@ -45,9 +46,21 @@ def test_the_c_example_runs_engines_from_each_framework(prefix, tmp_path):
                 assert_same({framework: array}, {framework: expected})
 
 
+def repeated_layer():
+    text = """g (float[N,64] x) => (float[N,64] y) <int64 trips = {3}> {
+        y = Loop (trips, , x) <body = step (int64 i, bool go, float[] h) => (bool still, float[] next) {
+            still = Identity(go)
+            product = MatMul(h, w)
+            next = Tanh(product)
+        }>
+    }"""
+    return model(text, w=normal(0)(64, 64))
+
+
 @needs_gpu
-def test_gpu_buffers_on_the_callers_stream(prefix, tmp_path):
-    castiron.compile(three_layers(), device="cpu").save(tmp_path / "m.iron")
+@pytest.mark.parametrize("make", [three_layers, repeated_layer])
+def test_gpu_buffers_on_the_callers_stream(make, prefix, tmp_path):
+    castiron.compile(make(), device="cpu").save(tmp_path / "m.iron")
     output_of(
         compile_program(ROOT / "tests/c/gpu_buffers.c", prefix, tmp_path),
         tmp_path / "m.iron",

@@ -131,6 +131,8 @@ struct castiron_context {  // NOLINT(readability-identifier-naming)
 
   castiron_status run(void* stream) {
     bind(true, stream);
+    const std::unique_ptr<Context, void (*)(Context*)> ending(&context,
+                                                              [](Context* ended) { ended->drop_results(); });
     castiron_status status = CASTIRON_OK;
     for_each_output([&](const Array& array, const OutputBuffer* buffer, size_t port) {
       if (buffer == nullptr) return;

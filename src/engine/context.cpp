@@ -29,8 +29,7 @@ const Engine::Call& Context::bind(const Arguments& inputs, uintptr_t stream) {
     entries_.splice(entries_.begin(), entries_, entry);
     return entry->call;
   }
-  // A call in stages holds its results, which are of no more use.
-  if (!entries_.empty() && !entries_.front().own) entries_.pop_front();
+  drop_results();
   Entry made{engine_.bind(inputs, stream)};
   made.own = runner_for(made.call);
   // One that cannot be repeated is kept only for its runner.
@@ -50,6 +49,10 @@ void Context::run(std::span<const Array> outputs) {
   };
   if (const auto queued = std::ranges::find_if(outputs, is_queued); queued != outputs.end())
     engine_.backend().download({queued->data, DType::UInt8, {1}, queued->device}, stream_);
+}
+
+void Context::drop_results() {
+  if (!entries_.empty() && !entries_.front().own) entries_.pop_front();
 }
 
 void Context::warm_up(std::span<const int> devices) {

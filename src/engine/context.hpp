@@ -19,6 +19,9 @@ class Context {
   const Engine::Call& bind(const Arguments& inputs, uintptr_t stream);
   // Of the call that was bound last.
   void run(std::span<const Array> outputs);
+  // A call in stages holds its results, and their memory goes back in order on its stream. So this must come
+  // before the stream is destroyed. The call cannot be run after it.
+  void drop_results();
   // Runs that call on zeros, so that whatever a first run makes is there. `devices` has one for each output.
   void warm_up(std::span<const int> devices);
   void synchronize();

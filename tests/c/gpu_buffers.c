@@ -1,5 +1,6 @@
 /* gpu_buffers MODEL: runs a model from float32 x[rows, 64] to y[rows, 64] in the caller's GPU memory and on
- * the caller's stream, and fails unless each run gives what a run from the host does. */
+ * the caller's stream, and fails unless each run gives what a run from the host does. The stream is destroyed
+ * before the contexts are. */
 #include <castiron/castiron.h>
 #include <dlfcn.h>
 #include <stdio.h>
@@ -45,6 +46,7 @@ int main(int count, char** arguments) {
   CHECK(castiron_context_set_input(on_gpu, "x", &gpu_input));
   CHECK(castiron_context_set_output(on_gpu, "y", gpu_y, BYTES, CASTIRON_GPU));
   CHECK(castiron_context_prepare(on_gpu));
+  const int32_t compilations = castiron_engine_compilations(engine);
 
   for (int run = 0; run < 4; ++run) {
     for (int i = 0; i < COUNT; ++i) x[i] = (float)((i * 7 + run * 5) % 23) / 11 - 1;
@@ -56,7 +58,8 @@ int main(int count, char** arguments) {
     CHECK(castiron_context_synchronize(on_gpu));
     require(expected[1] != 0 && memcmp(found, expected, BYTES) == 0, "the outputs differ");
   }
-  require(castiron_engine_compilations(engine) == 1, "a run has compiled");
+  require(castiron_engine_compilations(engine) == compilations, "a run has compiled");
+  DRIVER("cuStreamDestroy_v2", stream);
   castiron_context_release(on_host);
   castiron_context_release(on_gpu);
   castiron_engine_release(engine);

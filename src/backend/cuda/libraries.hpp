@@ -63,7 +63,7 @@ struct Driver : Library {
   Entry<Address*, size_t> allocate{this, "cuMemAlloc_v2"};
   Entry<Address> free{this, "cuMemFree_v2"};
   Entry<Handle*, const PoolProperties*> create_pool{this, "cuMemPoolCreate"};
-  Entry<Handle> destroy_pool{this, "cuMemPoolDestroy"};
+  Entry<Handle, size_t> trim_pool{this, "cuMemPoolTrimTo"};
   Entry<Handle, int, const void*> set_pool_attribute{this, "cuMemPoolSetAttribute"};
   Entry<Address*, size_t, Handle, Handle> allocate_from_pool{this, "cuMemAllocFromPoolAsync"};
   Entry<Address, Handle> free_to_pool{this, "cuMemFreeAsync"};

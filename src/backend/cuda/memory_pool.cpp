@@ -1,21 +1,38 @@
 #include "backend/cuda/memory_pool.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace castiron::cuda {
+namespace {
+
+// A device's pool is never destroyed. With a pool for each engine, driver 580 crashes or hangs in later calls
+// once a few hundred have come and gone.
+Handle pool_of(const Device& device) {
+  static std::mutex mutex;
+  static auto* const pools = new std::map<int, Handle>;
+  const std::lock_guard lock(mutex);
+  if (const auto found = pools->find(device.ordinal); found != pools->end()) return found->second;
+  const PoolProperties properties{
+      CU_MEM_ALLOCATION_TYPE_PINNED, 0, CU_MEM_LOCATION_TYPE_DEVICE, device.ordinal, {}};
+  Handle pool = nullptr;
+  driver().create_pool(&pool, &properties);
+  // Whatever it holds unused beyond this goes back to the device when a stream is waited for.
+  const uint64_t kept_bytes = uint64_t{256} << 20;
+  driver().set_pool_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes);
+  return (*pools)[device.ordinal] = pool;
+}
+
+void release_unused(Handle pool) {
+  driver().synchronize_context.status();
+  driver().trim_pool.status(pool, 0);
+}
+
+}  // namespace
 
 std::shared_ptr<std::byte> MemoryPool::allocate(const Device& device, int64_t size, Handle stream) const {
   const Current current(device);
-  std::call_once(made_, [&] {
-    const PoolProperties properties{
-        CU_MEM_ALLOCATION_TYPE_PINNED, 0, CU_MEM_LOCATION_TYPE_DEVICE, device.ordinal, {}};
-    Handle pool = nullptr;
-    driver().create_pool(&pool, &properties);
-    pool_ = own(device, pool, driver().destroy_pool);
-    // Whatever it holds unused beyond this goes back to the device when a stream is waited for.
-    const uint64_t kept_bytes = uint64_t{256} << 20;
-    driver().set_pool_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes);
-  });
+  std::call_once(joined_, [&] { pool_ = own(device, pool_of(device), release_unused); });
   Address address = 0;
   driver().allocate_from_pool(&address, std::max<int64_t>(size, 1), pool_.get(), stream);
   return std::static_pointer_cast<std::byte>(
