@@ -6,15 +6,6 @@
 namespace castiron {
 namespace {
 
-bool has_symbols(const Node& node) {
-  const auto is_symbolic = [](const Shape& dims) { return !static_extents(dims); };
-  if (const auto* dims = std::get_if<Shape>(&node.attributes); dims != nullptr && is_symbolic(*dims))
-    return true;
-  return is_symbolic(node.type.shape) || (node.op == Op::Slice && is_symbolic(node.get<Slicing>().starts)) ||
-         ((node.op == Op::Conv || node.op == Op::Pool) && is_symbolic(node.get<Window>().padding)) ||
-         (node.op == Op::Attention && !node.get<Attending>().causal_offset.is_constant());
-}
-
 // `nodes` is by id, and holds every operand of its nodes.
 Value copy_nodes(Graph& graph, std::map<int, Value> nodes) {
   for (auto& [id, value] : nodes) {

@@ -167,6 +167,8 @@ int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
     int64_t value = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
       ensure(!factor->has_variables, "only sizes can be evaluated");
+      ensure(!factor->is_leaf() || factor->id < std::ssize(symbols),
+             "a size needs a symbol that is not bound");
       value = checked_multiply(
           value,
           factor->is_leaf()

@@ -113,6 +113,15 @@ const Dim& Value::size(int axis) const {
   return shape()[axis < 0 ? axis + rank() : axis];
 }
 
+bool has_symbols(const Node& node) {
+  const auto is_symbolic = [](const Shape& dims) { return !static_extents(dims); };
+  if (const auto* dims = std::get_if<Shape>(&node.attributes); dims != nullptr && is_symbolic(*dims))
+    return true;
+  return is_symbolic(node.type.shape) || (node.op == Op::Slice && is_symbolic(node.get<Slicing>().starts)) ||
+         ((node.op == Op::Conv || node.op == Op::Pool) && is_symbolic(node.get<Window>().padding)) ||
+         (node.op == Op::Attention && !node.get<Attending>().causal_offset.is_constant());
+}
+
 Value view_base(Value value) {
   // Real chains of views are short, and to follow a long one from each of its nodes would take quadratic
   // time.

@@ -252,6 +252,10 @@ class Uses {
   std::vector<bool> outputs_;
 };
 
+// Whether its shape or its attributes depend on a call's sizes, as a slice of a weight from a symbolic start
+// does.
+bool has_symbols(const Node& node);
+
 // The value beneath any views.
 Value view_base(Value value);
 

@@ -21,18 +21,18 @@ std::vector<int64_t> constant_weights(const Graph& graph) {
     all_constants += node.op == Op::Constant ? node.get<Tensor>().count() : 0;
   int64_t budget = 16 * all_constants + limits::constant_growth / 8;
   for (const Node& node : graph.nodes()) {
-    const Dim count = product(node.type.shape);
-    if (!count.is_constant()) continue;
-    int64_t sources = node.op == Op::Constant ? count.constant() : 0;
+    if (has_symbols(node)) continue;
+    const int64_t count = product(node.type.shape).constant();
+    int64_t sources = node.op == Op::Constant ? count : 0;
     for (const Value input : node.inputs) sources += weights[input->id];
-    const bool enlarges = !is_view(node.op) && count.constant() > std::max(small, 2 * sources);
+    const bool enlarges = !is_view(node.op) && count > std::max(small, 2 * sources);
     if (enlarges || std::ranges::any_of(node.inputs, [&](Value input) { return weights[input->id] == 0; }))
       continue;
     // A checked index may be out of range, which is for a run to report.
     if (node.op == Op::Gather && node.get<Lookup>().checked) continue;
-    if (count.constant() > all_constants + 16 * small) continue;
-    if (!is_view(node.op) && node.op != Op::Constant && (budget -= count.constant()) < 0) continue;
-    weights[node.id] = std::min(sources, count.constant());
+    if (count > all_constants + 16 * small) continue;
+    if (!is_view(node.op) && node.op != Op::Constant && (budget -= count) < 0) continue;
+    weights[node.id] = std::min(sources, count);
   }
   return weights;
 }

@@ -99,6 +99,19 @@ class Generator:
             name, dtype, shape, axis, lambda n: len(range(n)[start:end:step]), (start, end, step)
         )
 
+    def weight(self, x, dtype, shape, axis):
+        """A constant, whole or from a row that a size picks, so that what follows may or may not be folded."""
+        width = self.random.choice([1, 3, 8])
+        table = self.small([7, width], dtype)
+        if self.random.random() < 0.3:
+            return self.node("Identity", table), dtype, [7, width]
+        start = self.node("Mod", self.node("Shape", x, start=axis, end=axis + 1), self.constant([5]))
+        return (
+            self.node("Slice", table, start, self.node("Add", start, self.constant([3]))),
+            dtype,
+            [3, width],
+        )
+
     def pad(self, x, dtype, shape, axis):
         before, after = self.random.choice([(1, 0), (0, 2), (4, 4)])
         name = self.node(
@@ -217,7 +230,7 @@ class Generator:
     def grow(self):
         steps = [self.pointwise] * 4 + [self.transpose, self.reshape, self.slice, self.pad, self.concat]
         steps += [self.gather, self.reduce, self.reduce, self.matmul, self.conv]
-        steps += [self.order, self.scatter, self.compress, self.detour]
+        steps += [self.order, self.scatter, self.compress, self.detour, self.weight]
         modest = [
             value
             for value in self.values
