@@ -1,10 +1,13 @@
 """ONNX's own node tests: each gives the right answer or an UnsupportedError, never anything else."""
 
+import copy
 import random
 import re
 
 import pytest
+from onnx import numpy_helper
 
+import castiron
 from conformance import REFUSED, WRONG, node_tests, outcome, plain, with_castiron
 from devices import DEVICES, compile_without_gpu, needs_gpu
 
@@ -25,6 +28,38 @@ def test_right_or_refused(group, device):
         for name, (kind, reason) in outcomes.items()
         if kind == WRONG or (kind == REFUSED and not OUT_OF_SCOPE.search(name))
     }
+
+
+def with_free_axes(graph, feed):
+    for port in graph.input:
+        for position, axis in enumerate(port.type.tensor_type.shape.dim):
+            axis.dim_param = f"{port.name}_{position}"
+
+
+def with_weights(graph, feed):
+    """Every input but the first becomes a constant, so that folding and packing see it."""
+    while len(graph.input) > 1:
+        name = graph.input.pop().name
+        graph.initializer.append(numpy_helper.from_array(feed.pop(name), name))
+
+
+@pytest.mark.parametrize("change", [with_free_axes, with_weights])
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_right_however_the_inputs_are_declared(group, change):
+    def run(test, inputs):
+        source = copy.deepcopy(test.model)
+        feed = dict(zip((port.name for port in source.graph.input), inputs, strict=True))
+        change(source.graph, feed)
+        return castiron.compile(source, device="cpu").run(feed).values()
+
+    tests = [
+        test
+        for test in node_tests()[group::GROUPS]
+        if not OUT_OF_SCOPE.search(test.name)
+        and all(port.type.HasField("tensor_type") for port in test.model.graph.input)
+    ]
+    outcomes = {test.name: outcome(test, run) for test in tests}
+    assert not {name: reason for name, (kind, reason) in outcomes.items() if kind in (WRONG, REFUSED)}
 
 
 @needs_gpu

@@ -101,11 +101,17 @@ void pad_to_same(Sliding& sliding, Value x, bool extra_goes_after) {
 Value convolve(Value x, Value filters, const Sliding& sliding) {
   const int64_t groups = sliding.window.groups;
   Shape shape = slid_shape(x, sliding);
-  if (filters.dtype() != x.dtype() || filters.rank() != x.rank() || groups < 1 ||
-      mod(filters.size(0), groups) != 0 ||
-      Shape(filters.shape().begin() + 1, filters.shape().end() - 1) != to_shape(sliding.window.size)) {
-    fail(Fault::Model, "the filters {} do not fit {} in {} groups with a window of {}", filters->type,
-         x->type, groups, sliding.window.size);
+  const auto complaint = [&] {
+    return text("the filters {} do not fit {} in {} groups with a window of {}", filters->type, x->type,
+                groups, sliding.window.size);
+  };
+  if (filters.dtype() != x.dtype() || filters.rank() != x.rank() || groups < 1)
+    fail(Fault::Model, "{}", complaint());
+  Shape wanted = to_shape(sliding.window.size);
+  wanted.insert(wanted.begin(), floor_div(filters.size(0), groups) * groups);
+  for (int axis = 0; axis < std::ssize(wanted); ++axis) {
+    x.graph().assumptions().require(same(filters.size(axis), wanted[axis]), complaint);
+    filters = with_size(filters, axis, wanted[axis], "the filters");
   }
   x = with_size(x, -1, filters.size(-1) * groups, "the convolved value, with its channels last,");
   shape.back() = filters.size(0);

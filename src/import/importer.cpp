@@ -5,6 +5,7 @@
 #include "builder/contents.hpp"
 #include "import/scope.hpp"
 #include "ir/limits.hpp"
+#include "support/log.hpp"
 
 namespace castiron {
 namespace {
@@ -147,6 +148,7 @@ class StageBuilder {
 // Each new attempt has one symbol fewer or one host input more, so the attempts end.
 Imported import_until_settled(const StageRequest& request, GraphPtr* partial) {
   Imported stage;
+  bool has_guessed = false;
   while (true) {
     stage.graph = std::make_unique<Graph>(std::make_shared<Assumptions>(request.read != nullptr));
     try {
@@ -154,11 +156,20 @@ Imported import_until_settled(const StageRequest& request, GraphPtr* partial) {
       stage.graph->assumptions().finish_import();
       return stage;
     } catch (const SymbolSolved& solved) {
+      has_guessed |= stage.graph->assumptions().has_guessed();
       stage.signature.solve(solved.symbol, solved.value);
     } catch (const HostInputNeeded& needed) {
       const Place& place = stage.signature.places()[needed.position];
       stage.signature.read_on_host(needed.position, *request.environment.find(place), request.read);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      // The model may be right for the sizes that it will really be given.
+      if (error.fault() == Fault::Model && (has_guessed || stage.graph->assumptions().has_guessed())) {
+        log_message(LogLevel::Warning,
+                    "the model is not valid for the sizes that were assumed, so its first call will "
+                    "compile it: {}",
+                    error.what());
+        throw ExampleNeeded();
+      }
       if (partial != nullptr) *partial = std::move(stage.graph);
       throw;
     }

@@ -85,6 +85,7 @@ bool Assumptions::decide(const Condition& condition, std::optional<bool> usual) 
   if (const auto answer = known(condition)) return *answer;
   if (example_) usual = condition.holds(*example_);
   if (!usual) throw ExampleNeeded();
+  has_guessed_ = !example_;
   record(*usual ? condition : condition.negated(), "");
   return *usual;
 }

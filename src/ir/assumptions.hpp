@@ -74,6 +74,8 @@ class Assumptions {
   // Whether the guards admit a call. Raises InputError if it breaks a requirement that they lead to.
   bool admit(const Binding& symbols) const;
 
+  // Whether some question has been given its usual answer, for want of an example.
+  bool has_guessed() const { return has_guessed_; }
   const std::vector<Assumption>& list() const { return list_; }
   // The source node that requirements are blamed on.
   void set_context(std::string context) { context_ = std::move(context); }
@@ -91,6 +93,7 @@ class Assumptions {
   std::optional<Binding> example_;
   std::vector<Assumption> list_;
   std::string context_;
+  bool has_guessed_ = false;
   bool importing_ = true;
   bool can_end_stage_ = false;
 };
