@@ -32,9 +32,10 @@ Value stft(const Call& call) {
   const Value x = input.rank() == 2 ? unsqueeze(input, {2}) : input;
   const Value window = call.optional_input(2);
   const Dim length = call.optional_input(3) ? size_input(call, 3) : window ? window.count() : x.size(1);
-  Value framed = frames(widen(x), 1, length, size_input(call, 1));
-  if (window) framed = framed * widen(reshape(window, {length, 1}));
-  return cast(fourier_transform(framed, 2, length, {.one_sided = call.flag("onesided", true)}), x.dtype());
+  const Value framed = frames(widen(x), 1, length, size_input(call, 1));
+  const Transform transform{.one_sided = call.flag("onesided", true),
+                            .window = window ? widen(reshape(window, {length, 1})) : Value()};
+  return cast(fourier_transform(framed, 2, length, transform), x.dtype());
 }
 
 // Triangles between whole bins, spaced evenly in log(1 + hertz / 700).
