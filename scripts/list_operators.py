@@ -25,6 +25,7 @@ Where the specification and the runtimes differ, or it leaves a choice:
 - A random op with a `seed` draws the same numbers at every call, and one without draws afresh.
 - `Resize` of integers truncates a linear result, and rounds and saturates a cubic or antialiased one.
 - The indices of `MaxUnpool` count through the shape that it would have without `output_shape`.
+- `ReduceMean` of no elements is 0.
 - `DynamicQuantizeLinear` gives zeros a scale of 1.
 - In `LSTM`, `GRU` and `RNN`, a row of length 0 ends with a state of zeros.
 - `MatMulNBits` computes in its input's dtype, whatever its `accuracy_level`.

@@ -81,6 +81,13 @@ def test_a_function_that_calls_itself():
     )
 
 
+def test_a_model_that_fails_for_the_assumed_sizes_warns_and_fails_at_the_call(caplog):
+    source, _ = CASES["valid_only_where_sizes_broadcast"]()
+    engine = castiron.compile(source, device="cpu")
+    assert "first call" in caplog.text and "node 'b' (Add)" in caplog.text
+    assert "node 'b' (Add)" in refusal(castiron.Error, engine, normal(0)(2, 3))
+
+
 def test_ill_shaped_model_names_the_node():
     source = model("g (float[N,3] x) => (float[N,2] y) { y = MatMul(x, w) }", w=normal(0)(4, 2))
     message = refusal(castiron.ModelError, castiron.compile, source, device="cpu")

@@ -63,7 +63,9 @@ def test_other_float_types_are_close_to_float32(name, dtype, limit, device):
 
 @needs_gpu
 @pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
-@pytest.mark.parametrize("name", ["matmul_integer-uint8-700", "conv_integer-1-64"])
+@pytest.mark.parametrize(
+    "name", ["matmul_integer-uint8-700", "conv_integer-1-64", "conv_integer_of_large_images-28-1"]
+)
 def test_reduced_precision_leaves_integer_products_exact(name, precision):
     model, feeds = NODES[name]()
     assert_same(
@@ -100,6 +102,23 @@ def test_dft_matches_numpy(lengths, inverse, onesided, device):
         wanted = TRANSFORMS[inverse, onesided](feed["x"].astype(np.float64) @ np.array([1, 1j][:parts]), n, 1)
         stacked = np.stack([wanted.real, wanted.imag] if np.iscomplexobj(wanted) else [wanted], -1)
         assert relative_error(engine(**feed), stacked) < 2e-6
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_stft_of_a_nearly_flat_signal_has_a_phase_in_every_bin(device):
+    """Vocoders divide one part by the other to get the phase, and 0 / 0 would make all their sound NaN."""
+    x = 0.3 + normal(0)(1, 5000, 1) * 1e-7
+    model, _ = node("STFT", ["x", i64(5), f32(np.hanning(21)[:-1]), i64(20)], [{"x": x}])
+    assert castiron.compile(model, device=device)(x).any(-1).all()
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+def test_stft_with_a_long_window_matches_numpy(device):
+    x, window = normal(0)(1, 2000, 1), normal(1)(600)
+    model, _ = node("STFT", ["x", i64(150), window, i64(600)], [{"x": x}])
+    wanted = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x.ravel(), 600)[::150] * window)
+    result = castiron.compile(model, device=device)(x)[0]
+    assert relative_error(result, np.stack([wanted.real, wanted.imag], -1)) < 2e-6
 
 
 @pytest.mark.parametrize("scale", [0.6, 1 / 3, 1.5])

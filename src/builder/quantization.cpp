@@ -1,5 +1,6 @@
 #include "builder/quantization.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "builder/pointwise.hpp"
@@ -21,17 +22,41 @@ Value centred(Value x, Value zero_point) {
   return zero_point ? real - cast(zero_point, DType::Float32) : real;
 }
 
+Dim largest_sum(Value weights, Value zero_point, int axis) {
+  const Shape& shape = weights.shape();
+  const Dim run = product({shape.begin() + axis + 1, shape.end()});
+  const auto is_known = [](Value x) {
+    return x.is(Op::Constant) && x.count() != 0 && (x.dtype() == DType::Int8 || x.dtype() == DType::UInt8);
+  };
+  if (!is_known(weights) || (zero_point && (!is_known(zero_point) || zero_point.rank() > 1)))
+    return product({shape.begin(), shape.begin() + axis}) * run * 255;
+  Extents sums(shape[axis].constant());
+  std::vector<int> zeros(sums.size());
+  for (size_t i = 0; zero_point && i < zeros.size(); ++i)
+    zeros[i] = static_cast<int>(zero_point->get<Tensor>().at(i % zero_point.count().constant()).integer());
+  const std::span<const std::byte> codes = weights->get<Tensor>().bytes();
+  const int sign_bit = weights.dtype() == DType::Int8 ? 128 : 0;
+  const int64_t length = run.constant();
+  for (auto code = codes.begin(); code != codes.end();) {
+    for (size_t i = 0; i < sums.size(); ++i) {
+      for (const auto end = code + length; code != end; ++code)
+        sums[i] += std::abs((std::to_integer<int>(*code) ^ sign_bit) - sign_bit - zeros[i]);
+    }
+  }
+  return std::ranges::max(sums);
+}
+
 // Sums of whole numbers are exact in float32 up to 2^24. Where they could pass that, `a` is split into
 // digits.
-Value exact_product(Value a, Value b, const Dim& depth, const std::function<Value(Value, Value)>& multiply) {
+Value exact_product(Value a, Value b, const Dim& weight, const std::function<Value(Value, Value)>& multiply) {
   for (const int bits : {8, 4, 2}) {
     const int base = 1 << bits;
-    if (!a.graph().assumptions().decide(at_most(depth * base * 255, 1 << 24), true)) continue;
+    if (!a.graph().assumptions().decide(at_most(weight * base, 1 << 24), true)) continue;
     Value total;
     for (int shift = 0; shift < 8; shift += bits) {
       const Value higher = unary(Function::Floor, a * (1.0 / base));
       const Value digit = shift + bits < 8 ? a - higher * base : a;
-      // A library may convolve by a transform, whose results are only nearly whole.
+      // Rounding changes nothing, but keeps the product from being narrowed to halves.
       const Value part = cast(unary(Function::Round, multiply(digit, b)), DType::Int32) * (1 << shift);
       total = total ? total + part : part;
       a = higher;

@@ -99,6 +99,8 @@ struct Window {
   Shape padding;
   int64_t groups = 1;
   Function function = Function::Add;
+  // Whether sums of whole numbers must come out whole, which rules out Winograd's method and the FFT.
+  bool is_exact = false;
   bool operator==(const Window&) const = default;
 };
 

@@ -27,8 +27,9 @@ std::string describe(const Tensor& tensor) {
 }
 
 std::string describe(const Window& window) {
-  return text("{} over {}, strides {}, dilations {}, padding {}, groups {}", window.function, window.size,
-              window.strides, window.dilations, window.padding, window.groups);
+  return text("{} over {}, strides {}, dilations {}, padding {}, groups {}{}", window.function, window.size,
+              window.strides, window.dilations, window.padding, window.groups,
+              window.is_exact ? ", exact" : "");
 }
 
 std::string describe(const Attending& attending) {

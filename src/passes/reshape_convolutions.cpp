@@ -78,7 +78,7 @@ void fold_strides_into_channels(Convolution& conv) {
   };
   conv.x = fold(conv.x, window.padding, conv.result[1] + size[0] - 1, conv.result[2] + size[1] - 1);
   conv.filters = fold(conv.filters, {0, 0}, size[0], size[1]);
-  conv.window = {size, {1, 1}, {1, 1}, {0, 0}};
+  conv.window = {size, {1, 1}, {1, 1}, {0, 0}, 1, Function::Add, window.is_exact};
 }
 
 Value improve(Rewriter& rewriter, Value old, const Target& target) {

@@ -249,3 +249,53 @@ def sampling_of_many_channels_in_many_tiles():
     text = "g (float[N,C,H,W] x, float[N,A,B,2] grid) => (float[N,C,A,B] y) { y = GridSample(x, grid) }"
     sizes = ((2, 3, 5, 4), (1, 150, 30, 37), (1, 1, 3, 700))
     return model(text), [{"x": r(n, c, 9, 11), "grid": r(n, a, b, 2) / 2} for n, c, a, b in sizes]
+
+
+@case
+def weights_sliced_from_a_symbolic_start():
+    """The slices have fixed sizes and only constant operands, but are not constants."""
+    r = normal(34)
+    m = model(
+        """
+    g (float[P,8] past, float[N,8] x) => (float[N,8] y, float[4] padded) <int64[1] one = {1}, int64[1] eight = {8}> {
+        start = Shape<end=1>(past)
+        end = Add(start, one)
+        position = Slice(table, start, end)
+        gain = Tanh(position)
+        last = Add(start, eight)
+        rows = Slice(table, start, last)
+        product = MatMul(x, rows)
+        y = Mul(product, gain)
+        rest = Sub(one, start)
+        pads = Concat<axis=0>(start, rest)
+        shifted = Pad(short, pads)
+        padded = Exp(shifted)
+    }""",
+        table=r(12, 8),
+        short=r(3),
+    )
+    return m, [{"past": r(p, 8), "x": r(n, 8)} for p, n in ((1, 2), (3, 1), (0, 5))]
+
+
+@case
+def valid_only_where_sizes_broadcast():
+    """Sizes that meet are usually equal, and here they cannot be."""
+    r = normal(35)
+    m = model(
+        """
+    g (float[N,K] x) => (float[N,3] a, float[N,4] b) {
+        a = Add(x, three)
+        b = Add(x, four)
+    }""",
+        three=r(3),
+        four=r(4),
+    )
+    return m, [{"x": r(n, 1)} for n in (1, 5)]
+
+
+@case
+def mean_of_no_elements():
+    m = model(
+        "g (float[N,K] x) => (float[N] y) <int64[1] axes = {1}> { y = ReduceMean<keepdims=0>(x, axes) }"
+    )
+    return m, [{"x": normal(36)(2, k)} for k in (3, 0)]

@@ -50,6 +50,25 @@ def conv_integer(groups, channels):
     return node("ConvInteger", inputs, feeds, group=groups, pads=[1, 2, 0, 1])
 
 
+@sweep(channels=[16, 28, 256], groups=[1, 2])
+def conv_integer_of_large_images(channels, groups):
+    """In float32 these sizes would be convolved by a transform, whose results are only nearly whole."""
+    feeds = [{"x": w(np.uint8, 1, channels * groups, n, 40) | 192} for n in (40, 24)]
+    filters = w(np.uint8, 64, channels, 3, 3) | 192
+    return node("ConvInteger", ["x", filters], feeds, group=groups, pads=[1, 1, 1, 1])
+
+
+@sweep(dtype=BYTES, zero_point=[0, 3, 62])
+def matmul_integer_with_one_heavy_column(dtype, zero_point):
+    """The other columns' sums fit a float32. The last one's do only if the zero point is near its weights."""
+    b = w(dtype, 1501, 5) % dtype(4)
+    b[:, -1] = 63
+    feeds = [{"a": w(np.uint8, n, 1501) | 241} for n in (1, 9)]
+    return node(
+        "MatMulInteger", ["a", b, np.array(0, np.uint8), np.array([2] * 4 + [zero_point], dtype)], feeds
+    )
+
+
 @sweep(dtype=BYTES)
 def qlinear_matmul(dtype):
     inputs = [

@@ -196,7 +196,8 @@ std::unique_ptr<PlannedStep> plan_winograd(const Product& product, const Binding
   const Geometry conv(product.kernel, binding);
   constexpr Geometry::Pair ones = {1, 1};
   if (conv.size != Geometry::Pair{3, 3} || conv.strides != ones || conv.dilations != ones ||
-      conv.groups != 1 || conv.channels < least_channels) {
+      conv.groups != 1 || conv.channels < least_channels ||
+      std::get<Window>(product.kernel.attributes).is_exact) {
     return std::move(direct.step);
   }
   const Blocking blocking(workload_of(conv, product_kernels()), threads);

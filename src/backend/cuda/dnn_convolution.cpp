@@ -102,17 +102,23 @@ Descriptor operation_graph(const Geometry& conv, DType dtype, Handle library) {
       .finish();
 }
 
-// For float32, cuDNN's tensor-core engines round to TF32. Those that compile at run time would stall a new
-// shape.
-bool is_acceptable(const Descriptor& configuration, bool allows_tensor_cores) {
+// For float32, cuDNN's tensor-core engines round to TF32.
+std::vector<int> unwanted_notes(const Kernel& kernel, const Setting& setting) {
+  std::vector<int> notes = {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+                            CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
+                            CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
+  if (!is_half(kernel.dtype) && !setting.options.allow_tf32)
+    notes.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  if (std::get<Window>(kernel.attributes).is_exact)
+    notes.insert(notes.end(), {CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD});
+  return notes;
+}
+
+// An engine that compiles at run time would stall a new shape.
+bool is_acceptable(const Descriptor& configuration, const std::vector<int>& unwanted) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   configuration.read<Handle>(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, {engine.get()});
-  const auto is_unwanted = [&](int note) {
-    return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
-           note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !allows_tensor_cores);
-  };
+  const auto is_unwanted = [&](int note) { return std::ranges::count(unwanted, note) > 0; };
   return std::ranges::none_of(
              engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::vector<int>(16)),
              is_unwanted) &&
@@ -125,7 +131,8 @@ int64_t scratch_of(const Descriptor& plan) {
   return plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, Extents(1)).at(0);
 }
 
-std::optional<Descriptor> choose_plan(const Descriptor& graph, Handle library, bool allows_tensor_cores) {
+std::optional<Descriptor> choose_plan(const Descriptor& graph, Handle library,
+                                      const std::vector<int>& unwanted) {
   for (const int mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     heuristic.link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
@@ -138,7 +145,7 @@ std::optional<Descriptor> choose_plan(const Descriptor& graph, Handle library, b
     const size_t count =
         heuristic.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles).size();
     for (const Descriptor& configuration : std::span(configurations).first(count)) {
-      if (!is_acceptable(configuration, allows_tensor_cores)) continue;
+      if (!is_acceptable(configuration, unwanted)) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, library)
           .link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
@@ -158,7 +165,7 @@ Launch plan_dnn_convolution(const Kernel& kernel, Destination destination, const
   }
   const Owned library = planner.dnn_handle;
   const Descriptor graph = operation_graph(Geometry(kernel, planner.binding), kernel.dtype, library.get());
-  const auto plan = choose_plan(graph, library.get(), is_half(kernel.dtype) || setting.options.allow_tf32);
+  const auto plan = choose_plan(graph, library.get(), unwanted_notes(kernel, setting));
   if (!plan) return {};
   return {[&kernel, destination, library, graph, chosen = *plan](const Frame& frame) {
             const auto address = [&](int buffer) { return static_cast<int64_t>(frame.buffers[buffer]); };

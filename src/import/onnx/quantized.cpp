@@ -70,8 +70,9 @@ Value dequantize_linear(const Call& call) {
 Value centred_conv(const Call& call, const Quantized& x, const Quantized& w) {
   const Value image = centred(channels_last(x.values), x.zero_point);
   const Value filters = centred(channels_last(w.values), per_position(w.zero_point, w.values.rank() - 1));
-  const Sliding sliding = sliding_of(call, image, filter_size(call, w.values));
-  return exact_product(image, filters, product({filters.shape().begin() + 1, filters.shape().end()}),
+  Sliding sliding = sliding_of(call, image, filter_size(call, w.values));
+  sliding.window.is_exact = true;
+  return exact_product(image, filters, largest_sum(w.values, w.zero_point, 0),
                        [&](Value a, Value b) { return convolve(a, b, sliding); });
 }
 
@@ -128,7 +129,8 @@ Value centred_matmul(const Quantized& a, const Quantized& b) {
   const Value right = centred(b.values, per_position(b.zero_point, 0));
   if (!bytes.contains(a.values.dtype()) || !bytes.contains(b.values.dtype()) || left.rank() == 0)
     return matmul(left, right);
-  return exact_product(left, right, left.size(-1), matmul);
+  const Dim weight = b.values.rank() == 2 ? largest_sum(b.values, b.zero_point, 1) : left.size(-1) * 255;
+  return exact_product(left, right, weight, matmul);
 }
 
 Value product_scale(const Quantized& a, const Quantized& b) {

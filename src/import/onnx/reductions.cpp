@@ -66,7 +66,9 @@ void add_reductions(Ops& ops) {
             [reducer](const Call& call) { return reduce_op(call, reducer); });
   };
   add("ReduceSum", numbers, sum);
-  add("ReduceMean", numbers, mean);
+  // The mean of nothing is undefined. ONNX Runtime gives 0, which exports of an embedding bag rely on.
+  add("ReduceMean", numbers,
+      [](Value x, const Axes& axes) { return is_empty(x) ? sum(x, axes) : mean(x, axes); });
   add("ReduceProd", numbers, [](Value x, const Axes& axes) { return reduce(Function::Multiply, x, axes); });
   add("ReduceMin", all_dtypes, [](Value x, const Axes& axes) { return reduce(Function::Minimum, x, axes); });
   add("ReduceMax", all_dtypes, [](Value x, const Axes& axes) { return reduce(Function::Maximum, x, axes); });
