@@ -19,6 +19,9 @@ Where the specification and the runtimes differ, or it leaves a choice:
 - `Resize` with `align_corners` and a scale that gives no whole size aligns the corners of the unrounded size,
   as ONNX's tests do. If the model's producer is PyTorch or one of ONNX Runtime's tools, it aligns those of
   the rounded size, as they do.
+- A nearest `Resize` works out positions in float32, and takes one within 1e-6 of halfway as a tie, as ONNX
+  Runtime does.
+- A backward `Slice` that ends at the largest integer is empty; ONNX Runtime takes it to the start.
 - A `Loop` ends when its body's condition is false even if the node has no `cond` input, as in ONNX Runtime.
 - A float that a 4-bit or 2-bit integer cannot hold is cast to 0, as in ml_dtypes.
 - Of two updates that replace one element in a scatter, the later wins. `TopK` takes NaN as the largest.

@@ -121,6 +121,25 @@ def test_stft_with_a_long_window_matches_numpy(device):
     assert relative_error(result, np.stack([wanted.real, wanted.imag], -1)) < 2e-6
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("coordinates", "rounding", "size", "length"),
+    [
+        ("half_pixel", "round_prefer_floor", 14, 19),
+        ("half_pixel", "round_prefer_ceil", 20, 6),
+        ("asymmetric", "round_prefer_ceil", 7, 2),
+    ],
+)
+def test_nearest_resize_sees_a_tie_that_float32_just_misses(coordinates, rounding, size, length, device):
+    x = np.arange(size, dtype=np.float32)
+    attributes = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    model, _ = node("Resize", ["x", None, None, i64([length])], [{"x": x}], **attributes)
+    shift = 0.5 if coordinates == "half_pixel" else 0
+    exact = (np.arange(length) + shift) * size / length - shift
+    wanted = np.ceil(exact - 0.5) if rounding == "round_prefer_floor" else np.floor(exact + 0.5)
+    np.testing.assert_array_equal(castiron.compile(model, device=device)(x), wanted.clip(0, size - 1))
+
+
 @pytest.mark.parametrize("scale", [0.6, 1 / 3, 1.5])
 def test_resize_by_a_simple_fraction_needs_one_variant(scale):
     model, feeds = node(

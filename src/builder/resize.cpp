@@ -15,12 +15,15 @@ namespace {
 using Coordinates = Resizing::Coordinates;
 using Rounding = Resizing::Rounding;
 
-Value round_position(Value position, Rounding rounding) {
-  switch (rounding) {
-    case Rounding::HalfDown: return unary(Function::Ceil, position - 0.5);
-    case Rounding::HalfUp: return unary(Function::Floor, position + 0.5);
-    default: return unary(rounding == Rounding::Floor ? Function::Floor : Function::Ceil, position);
-  }
+Value round_position(Value position, const Resizing& resizing) {
+  if (resizing.rounding == Rounding::Ceil) return unary(Function::Ceil, position);
+  const Value below = unary(Function::Floor, position);
+  if (resizing.rounding == Rounding::Floor) return below;
+  const Value past_half = position - below - 0.5;
+  const Value margin = scalar_like(position, resizing.tie_margin);
+  const Value goes_up =
+      resizing.rounding == Rounding::HalfUp ? less_equal(-margin, past_half) : less(margin, past_half);
+  return below + cast(goes_up, below.dtype());
 }
 
 // The weight of a pixel `distance` away, for the two nearest pixels or the two beyond them.
@@ -47,7 +50,7 @@ class AxisResizer {
     const Value position = stretch_.crop_start ? cropped_positions() : positions();
     Value y;
     if (resizing_.method == Interpolation::Nearest) {
-      y = pixels(round_position(position, resizing_.rounding));
+      y = pixels(round_position(position, resizing_));
     } else {
       y = resizing_.antialias ? filtered(position) : interpolated(position);
     }

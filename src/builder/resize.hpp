@@ -39,6 +39,8 @@ struct Resizing {
   int fraction_steps = 0;
   // What a crop gives beyond the edge.
   double extrapolation = 0;
+  // A position within this of halfway between two pixels is rounded as if it were halfway.
+  double tie_margin = 0;
 };
 
 // What becomes of one axis. With no scale or ratio, the scale is length / size.

@@ -44,7 +44,8 @@ Resizing resizing_of(const Call& call) {
           .cubic_coefficient = call.real("cubic_coeff_a", -0.75),
           .antialias = call.flag("antialias"),
           .exclude_outside = call.flag("exclude_outside"),
-          .extrapolation = call.real("extrapolation_value", 0)};
+          .extrapolation = call.real("extrapolation_value", 0),
+          .tie_margin = 1e-6};
 }
 
 std::vector<Stretch> by_scales(Value x, const Axes& axes, const std::vector<double>& scales) {
