@@ -88,6 +88,11 @@ def test_a_model_that_fails_for_the_assumed_sizes_warns_and_fails_at_the_call(ca
     assert "node 'b' (Add)" in refusal(castiron.Error, engine, normal(0)(2, 3))
 
 
+def test_nodes_that_read_each_other():
+    source = model("g (float[N] x) => (float[N] y) { a = Add(x, y)\n y = Relu(a) }")
+    assert "provides the value" in refusal(castiron.ModelError, castiron.compile, source, device="cpu")
+
+
 def test_ill_shaped_model_names_the_node():
     source = model("g (float[N,3] x) => (float[N,2] y) { y = MatMul(x, w) }", w=normal(0)(4, 2))
     message = refusal(castiron.ModelError, castiron.compile, source, device="cpu")

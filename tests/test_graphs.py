@@ -9,6 +9,7 @@ from devices import (
     DEVICES,
     TUNED_DEVICES,
     assert_one_engine_matches,
+    assert_same,
     compile_without_gpu,
     needs_gpu,
     oracle,
@@ -24,6 +25,23 @@ HALVES = {"float16": (np.float16, 4e-3), "bfloat16": (ml_dtypes.bfloat16, 3e-2)}
 @pytest.mark.parametrize("name", CASES)
 def test_one_engine_matches_at_every_shape(name, device):
     assert_one_engine_matches(*CASES[name](), device)
+
+
+def reverse_nodes(owner):
+    for node in owner.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                reverse_nodes(attribute.g)
+    owner.node.reverse()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_nodes_may_come_in_any_order(name):
+    model, feeds = CASES[name]()
+    expected = oracle(model)(feeds[0])
+    for owner in (model.graph, *model.functions):
+        reverse_nodes(owner)
+    assert_same(castiron.compile(model, device="cpu").run(feeds[0]), expected)
 
 
 @pytest.mark.parametrize("device", TUNED_DEVICES)

@@ -53,6 +53,41 @@ std::string escaped(std::string_view name) {
   return quoted.substr(1, quoted.size() - 2);
 }
 
+// With a stack of its own, since a graph can be deeper than a thread's.
+void sort_nodes(SourceGraph& source) {
+  std::vector<SourceNode>& nodes = source.nodes;
+  std::unordered_map<std::string_view, size_t> producers;
+  for (size_t node = 0; node < nodes.size(); ++node) {
+    for (const std::string& name : nodes[node].outputs) producers.emplace(name, node);
+  }
+  std::vector<bool> is_seen(nodes.size());
+  std::vector<std::pair<size_t, std::vector<std::string>>> stack;
+  const auto enter = [&](size_t node) {
+    if (is_seen[node]) return;
+    is_seen[node] = true;
+    stack.emplace_back(node, names_read(nodes[node]));
+  };
+  std::vector<size_t> order;
+  for (size_t last = 0; last < nodes.size(); ++last) {
+    for (enter(last); !stack.empty();) {
+      auto& [node, waiting] = stack.back();
+      if (waiting.empty()) {
+        order.push_back(node);
+        stack.pop_back();
+        continue;
+      }
+      const auto producer = producers.find(waiting.back());
+      waiting.pop_back();
+      if (producer != producers.end()) enter(producer->second);
+    }
+  }
+  if (std::ranges::is_sorted(order)) return;
+  std::vector<SourceNode> sorted;
+  sorted.reserve(nodes.size());
+  for (const size_t node : order) sorted.push_back(std::move(nodes[node]));
+  nodes = std::move(sorted);
+}
+
 void prune(SourceGraph& source) {
   std::unordered_set<std::string> needed;
   for (const SourcePort& output : source.outputs) needed.insert(output.name);

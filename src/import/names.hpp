@@ -32,6 +32,10 @@ LastReads last_reads(const SourceGraph& graph);
 // As `quote`, without the quotes.
 std::string escaped(std::string_view name);
 
+// Puts each node after those that it reads, and otherwise keeps their order. A cycle is left for the import
+// to report.
+void sort_nodes(SourceGraph& source);
+
 // Drops the nodes that no output needs. A node with no outputs is a check, and stays.
 void prune(SourceGraph& source);
 

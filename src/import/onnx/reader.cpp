@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "import/names.hpp"
 #include "import/onnx/element_type.hpp"
 #include "import/onnx/functions.hpp"
 #include "import/onnx/tensor_reader.hpp"
@@ -176,6 +177,7 @@ class ModelReader {
       }
     }
     versions_ = model_versions;
+    sort_nodes(function.body);
     return {std::pair(dialect_of(domain), overloaded(name, overload)), std::move(function)};
   }
 
@@ -195,6 +197,8 @@ class ModelReader {
     }
     // Old exporters list every weight as an input too.
     std::erase_if(graph.inputs, [&](const SourcePort& input) { return graph.weights.contains(input.name); });
+    // ONNX wants them in order, but tools that edit models often leave that to the runtime.
+    sort_nodes(graph);
     return graph;
   }
 
