@@ -7,12 +7,13 @@ from castiron import _core
 INTRODUCTION = """\
 # Operators
 
-`scripts/list_operators.py` writes this page. ONNX opsets from 7 on are read, with local functions.
-A node with an attribute that is not listed is refused, as are these:
+`scripts/list_operators.py` writes this page. ONNX opsets from 7 on are read, with local functions and with
+nodes in any order. A node with an attribute that is not listed is refused, as are these:
 
 - strings, maps, and `Dropout` in training with a ratio above 0;
 - in `com.microsoft`: attention over a cache that is quantized or shared between calls, `Attention` with
-  `do_rotary` or a mask of rank 4, packed batches in `RotaryEmbedding`, and `g_idx` in `MatMulNBits`.
+  `do_rotary` or a mask of rank 4, packed batches in `RotaryEmbedding`, `g_idx` in `MatMulNBits`, and
+  `transB=0` in `MatMulBnb4`.
 
 Where the specification and the runtimes differ, or it leaves a choice:
 

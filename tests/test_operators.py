@@ -19,6 +19,7 @@ from devices import (
 from graphs.building import f32, i32, i64, normal, retyped
 from operators import NEWEST, NODES
 from operators.building import node
+from operators.fused import FUSED
 
 ONE_OF_EACH = list({name.split("-")[0]: name for name in NODES}.values())
 
@@ -38,6 +39,15 @@ def test_matches_the_reference_where_onnxruntime_cannot_run(name, device):
         assert_same(
             engine.run(feed), dict(zip(reference.output_names, reference.run(None, feed), strict=True))
         )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", FUSED)
+def test_a_fused_op_matches_the_ops_that_it_stands_for(name, device):
+    model, feeds, spelled = FUSED[name]
+    engine, expected = castiron.compile(model, device=device), oracle(spelled)
+    for feed in feeds:
+        assert_same(engine.run(feed), expected(feed))
 
 
 @pytest.mark.parametrize("device", TUNED_DEVICES)

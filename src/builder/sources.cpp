@@ -16,6 +16,12 @@ Value scalar(Graph& graph, DType dtype, double number) {
   return constant(graph, Tensor::filled(Scalar::from_real(dtype, number)));
 }
 
+Value real_list(Graph& graph, DType dtype, const std::vector<double>& numbers) {
+  Tensor tensor(dtype, {std::ssize(numbers)});
+  for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, Scalar::from_real(dtype, numbers[i]));
+  return constant(graph, std::move(tensor));
+}
+
 Value sizes(Graph& graph, Shape elements, Shape shape, DType dtype) {
   if (!is_integer(dtype)) fail(Fault::Model, "sizes must be given as integers, not as {}", dtype);
   const auto numbers = static_extents(elements);

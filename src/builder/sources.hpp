@@ -11,6 +11,7 @@ Value constant(Graph& graph, Tensor tensor);
 Value scalar(Graph& graph, DType dtype, double number);
 // A scalar of the same dtype as `like`.
 inline Value scalar_like(Value like, double number) { return scalar(like.graph(), like.dtype(), number); }
+Value real_list(Graph& graph, DType dtype, const std::vector<double>& numbers);
 // A small integer tensor of symbolic elements.
 Value sizes(Graph& graph, Shape elements, Shape shape, DType dtype = DType::Int64);
 inline Value size_scalar(Graph& graph, const Dim& size) { return sizes(graph, {size}, {}); }

@@ -98,3 +98,26 @@ def roi_align(mode, samples, opset):
 def max_roi_pool():
     feeds = [f | {"boxes": np.insert(boxes(5), 0, np.arange(5) % len(f["x"]), 1)} for f in IMAGES]
     return node("MaxRoiPool", ["x", "boxes"], feeds, opset=21, pooled_shape=[2, 3], spatial_scale=0.5)
+
+
+EXPERIMENTAL = {
+    "Affine": {"alpha": 0.3, "beta": 2.0},
+    "Crop": {"border": [1, 0, 0, 2]},
+    "Crop to a size": {"border": [0, 1, 0, 0], "scale": [2, 3]},
+    "ImageScaler": {"scale": 0.25, "bias": [1.0, -2.0, 0.5]},
+    "ParametricSoftplus": {"alpha": 0.3, "beta": 2.0},
+    "Scale": {"scale": 1.5},
+    "ScaledTanh": {"alpha": 0.3, "beta": 2.0},
+}
+
+
+@sweep(op=EXPERIMENTAL)
+def experimental(op):
+    feeds = [{"x": r(n, 3, n + 3, 2 * n + 2)} for n in (1, 3)]
+    return node(op.split()[0], ["x"], feeds, opset=8, **EXPERIMENTAL[op])
+
+
+@sweep()
+def dynamic_slice():
+    feeds = [{"x": r(n, 9), "from": i64([n]), "to": i64([-1])} for n in (1, 3)]
+    return node("DynamicSlice", ["x", "from", "to", i64([1])], feeds, opset=9)

@@ -265,3 +265,28 @@ def qlinear_softmax():
     )
     model.graph.node[0].attribute.append(helper.make_attribute("opset", 13))
     return model, feeds
+
+
+@sweep()
+def qlinear_where():
+    feeds = [feed | {"keep": r(len(feed["a"]), 1) > 0} for feed in ROWS]
+    inputs = ["keep", "a", *coding(0.0213), "b", *coding(0.0371), *coding(0.0597)]
+    return node("ms.QLinearWhere", inputs, feeds)
+
+
+@sweep(segments=[0, 1])
+def quantized_embed_layer_normalization(segments):
+    _, feeds = embed_layer_normalization(1)
+    tables = [w(np.uint8, *shape) for shape in ((9, 8), (6, 8), (2, 8), (8,), (8,))]
+    parts = [tables, [scales() for _ in tables], [w(np.uint8) for _ in tables]]
+    for part in parts if not segments else ():
+        part[2] = None
+    inputs = ["ids", "kinds" if segments else None, *parts[0], "keys", *parts[1], *parts[2]]
+    return node("ms.QEmbedLayerNormalization", inputs, feeds, "ym")
+
+
+@sweep(kind=[0, 1], depth=[32, 21])
+def matmul_bnb4(kind, depth):
+    inputs = ["a", w(np.uint8, (depth * 5 + 1) // 2), scales(-(-depth * 5 // 16)) * 20]
+    feeds = [{"a": r(n, 2, depth)} for n in (1, 3)]
+    return node("ms.MatMulBnb4", inputs, feeds, K=depth, N=5, block_size=16, quant_type=kind)

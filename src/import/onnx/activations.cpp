@@ -53,7 +53,17 @@ const std::vector<Activation>& activation_ops() {
       {"Softplus", {}, {}, [](Value x, Parameters) { return softplus(x); }},
       {"Softsign", {}, {}, [](Value x, Parameters) { return softsign(x); }},
       {"Mish", {}, {}, [](Value x, Parameters) { return x * unary(Function::Tanh, softplus(x)); }},
-      {"Swish", {"alpha"}, {1}, swish}};
+      {"Swish", {"alpha"}, {1}, swish},
+      // Experimental ops, up to opset 9.
+      {"Affine", {"alpha", "beta"}, {1, 0}, [](Value x, Parameters p) { return x * p[0] + p[1]; }},
+      {"Scale", {"scale"}, {1}, [](Value x, Parameters p) { return x * p[0]; }},
+      {"ParametricSoftplus",
+       {"alpha", "beta"},
+       {1, 1},
+       [](Value x, Parameters p) { return softplus(x * p[1]) * p[0]; }},
+      {"ScaledTanh", {"alpha", "beta"}, {1, 1}, [](Value x, Parameters p) {
+         return unary(Function::Tanh, x * p[1]) * p[0];
+       }}};
   return all;
 }
 
@@ -62,13 +72,8 @@ const std::vector<Activation>& other_activations() {
       {"Relu", {}, {}, [](Value x, Parameters) { return relu(x); }},
       {"Tanh", {}, {}, [](Value x, Parameters) { return unary(Function::Tanh, x); }},
       {"Sigmoid", {}, {}, [](Value x, Parameters) { return unary(Function::Sigmoid, x); }},
-      {"Clip",
-       {"min", "max"},
-       {-INFINITY, INFINITY},
-       [](Value x, Parameters p) { return clamp(x, p[0], p[1]); }},
-      {"Affine", {"alpha", "beta"}, {1, 0}, [](Value x, Parameters p) { return x * p[0] + p[1]; }},
-      {"ScaledTanh", {"alpha", "beta"}, {1, 1}, [](Value x, Parameters p) {
-         return unary(Function::Tanh, x * p[1]) * p[0];
+      {"Clip", {"min", "max"}, {-INFINITY, INFINITY}, [](Value x, Parameters p) {
+         return clamp(x, p[0], p[1]);
        }}};
   return all;
 }

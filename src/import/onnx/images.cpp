@@ -117,6 +117,27 @@ Value upsample(const Call& call) {
   return y;
 }
 
+// This and ImageScaler are experimental ops, up to opset 9. The border is left, top, right and bottom.
+Value crop(const Call& call) {
+  Value x = call.input(0);
+  const auto border = call.attribute<Extents>("border");
+  const Extents size = call.optional_attribute<Extents>("scale").value_or(Extents());
+  if (x.rank() != 4 || border.size() != 4 || (!size.empty() && size.size() != 2))
+    fail(Fault::Model, "cannot crop {} by the border {} to the size {}", x->type, border, size);
+  for (const int axis : {2, 3}) {
+    const Dim before = border[3 - axis];
+    const Dim kept = size.empty() ? x.size(axis) - before - border[5 - axis] : size[axis - 2];
+    x = split(x, axis, {before, kept, x.size(axis) - before - kept})[1];
+  }
+  return x;
+}
+
+Value scale_image(const Call& call) {
+  const Value x = widen(call.input(0));
+  const Value bias = real_list(call.graph(), x.dtype(), call.attribute<std::vector<double>>("bias"));
+  return cast(x * call.real("scale", 1) + reshape(bias, {x.size(1), 1, 1}), call.input(0).dtype());
+}
+
 Value resize_op(const Call& call) {
   if (call.version() < 11) return upsample(call);
   const Value x = call.input(0);
@@ -173,6 +194,8 @@ Value max_roi_pool(const Call& call) {
 }  // namespace
 
 void add_images(Ops& ops) {
+  ops.add("Crop", floats, {"border", "scale"}, crop);
+  ops.add("ImageScaler", floats, {"bias", "scale"}, scale_image);
   ops.add("Resize", all_dtypes,
           {"mode", "coordinate_transformation_mode", "nearest_mode", "cubic_coeff_a", "exclude_outside",
            "extrapolation_value", "antialias", "axes", "keep_aspect_ratio_policy"},

@@ -180,6 +180,7 @@ void add_movement(Ops& ops) {
   ops.add("Tile", any_tensor, {},
           [](const Call& call) { return tile(call.input(0), symbolic_contents(call.input(1))); });
   ops.add("Slice", any_tensor, {"starts", "ends", "axes"}, slice_op);
+  ops.add("DynamicSlice", any_tensor, {}, slice_op);
   ops.add("Split", any_tensor, {"axis", "split", "num_outputs"}, split_op);
   ops.add("Concat", any_tensor, {"axis"}, [](const Call& call) {
     return concat(call.inputs(), normalise_axis(call.attribute<int64_t>("axis"), call.input(0).rank()));

@@ -17,11 +17,8 @@ Value constant_op(const Call& call) {
     return scalar(graph, DType::Float32, *number);
   if (const auto list = call.optional_attribute<Extents>("value_ints"))
     return constant(graph, Tensor::of_integers(*list));
-  if (const auto list = call.optional_attribute<std::vector<double>>("value_floats")) {
-    Tensor tensor(DType::Float32, {std::ssize(*list)});
-    for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, Scalar::from_real(DType::Float32, (*list)[i]));
-    return constant(graph, tensor);
-  }
+  if (const auto list = call.optional_attribute<std::vector<double>>("value_floats"))
+    return real_list(graph, DType::Float32, *list);
   if (const auto dense = call.optional_attribute<Tensor>("sparse_value")) return constant(graph, *dense);
   return constant(graph, call.attribute<Tensor>("value"));
 }

@@ -7,6 +7,7 @@
 namespace castiron::onnx::microsoft {
 
 void add_attention(Ops& ops);
+void add_diffusion(Ops& ops);
 void add_fusions(Ops& ops);
 void add_quantized(Ops& ops);
 

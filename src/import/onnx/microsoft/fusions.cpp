@@ -5,6 +5,7 @@
 #include "import/onnx/activations.hpp"
 #include "import/onnx/layers.hpp"
 #include "import/onnx/microsoft/converters.hpp"
+#include "import/onnx/quantized.hpp"
 #include "import/onnx/sliding.hpp"
 
 namespace castiron::onnx {
@@ -13,14 +14,14 @@ namespace {
 
 double epsilon_of(const Call& call) { return call.real("epsilon", 1e-12F); }
 
-Value normalised(const Call& call, Op kind, Value x, size_t scale) {
-  return normalise(kind, x, {normalise_axis(-1, x.rank())}, epsilon_of(call)) * call.input(scale);
+Value normalised(const Call& call, Op kind, Value x) {
+  return normalise(kind, x, {normalise_axis(-1, x.rank())}, epsilon_of(call));
 }
 
 std::vector<Value> skip_norm(const Call& call, Op kind) {
   const bool centres = kind == Op::LayerNorm;
   const Value x = plus_input(call.input(0), call, centres ? 4 : 3) + call.input(1);
-  const Value y = normalised(call, kind, x, 2);
+  const Value y = normalised(call, kind, x) * call.input(2);
   const Value wide = cast(x, DType::Float32);
   const Axes last = {x.rank() - 1};
   const Value centre =
@@ -30,18 +31,20 @@ std::vector<Value> skip_norm(const Call& call, Op kind) {
           inverse_deviation(wide - centre, last, epsilon_of(call)), x};
 }
 
-std::vector<Value> embed_norm(const Call& call) {
+// `table` gives the float value of inputs 2 to 6: three embedding tables, the gain and the shift.
+std::vector<Value> embed_norm(const Call& call, Value positions, const std::function<Value(size_t)>& table) {
   const Value ids = call.input(0);
   if (ids.rank() != 2) fail(Fault::Model, "expected [batch, length], but found {}", ids->type);
-  const Value positions = call.optional_input(8) ? call.input(8) : iota(call.graph(), {ids.size(1)}, 0);
-  Value x = take(call.input(2), ids, 0) + take(call.input(3), positions, 0);
-  if (call.optional_input(1)) x = x + take(call.input(4), call.input(1), 0);
+  if (!positions) positions = iota(call.graph(), {ids.size(1)}, 0);
+  Value x = take(table(2), ids, 0) + take(table(3), positions, 0);
+  if (call.optional_input(1)) x = x + take(table(4), call.input(1), 0);
   const Value mask = call.optional_input(7);
   const Value lengths =
       mask ? squeeze(sum(cast(equal(reshape(mask, ids.shape()), scalar_like(mask, 1)), DType::Int32), {1}),
                      {1})
            : full(call.graph(), Scalar::from_integer(DType::Int32, 0), {ids.size(0)});
-  return {plus_input(normalised(call, Op::LayerNorm, x, 5), call, 6), lengths, x};
+  const Value y = normalised(call, Op::LayerNorm, x) * table(5);
+  return {call.optional_input(6) ? y + table(6) : y, lengths, x};
 }
 
 Value fused_matmul(const Call& call) {
@@ -90,7 +93,17 @@ void add_fusions(Ops& ops) {
           [](const Call& call) { return skip_norm(call, Op::LayerNorm); });
   ops.add("SkipSimplifiedLayerNormalization", floats, {"epsilon"},
           [](const Call& call) { return skip_norm(call, Op::RmsNorm); });
-  ops.add("EmbedLayerNormalization", integers, {"epsilon", "mask_index_type"}, embed_norm);
+  ops.add("EmbedLayerNormalization", integers, {"epsilon", "mask_index_type"}, [](const Call& call) {
+    return embed_norm(call, call.optional_input(8), [&](size_t input) { return call.input(input); });
+  });
+  ops.add("QEmbedLayerNormalization", integers, {"epsilon"}, [](const Call& call) {
+    return embed_norm(call, {}, [&](size_t input) {
+      return dequantize({call.input(input), call.input(input + 6), call.input(input + 11)});
+    });
+  });
+  ops.add("GemmFastGelu", floats, {}, [](const Call& call) {
+    return unary(Function::GeluTanh, plus_input(matmul(call.input(0), call.input(1)), call, 2));
+  });
   ops.add("FusedMatMul", floats, {"alpha", "transA", "transB", "transBatchA", "transBatchB"}, fused_matmul);
   ops.add("FusedConv", floats, sliding_attributes({"group", "activation", "activation_params"}), fused_conv);
   ops.add("FusedGemm", floats,
@@ -103,7 +116,8 @@ void add_fusions(Ops& ops) {
 
 void add_microsoft(Ops& ops) {
   Ops own = ops.of_domain("com.microsoft");
-  for (const auto add : {microsoft::add_attention, microsoft::add_fusions, microsoft::add_quantized})
+  for (const auto add :
+       {microsoft::add_attention, microsoft::add_diffusion, microsoft::add_fusions, microsoft::add_quantized})
     add(own);
 }
 

@@ -54,6 +54,34 @@ Value matmul_nbits(const Call& call) {
   return plus_input(matmul(a, transpose(cast(weights, a.dtype()), {1, 0})), call, 5);
 }
 
+// The numbers that bitsandbytes' 4-bit codes stand for: its float format, or quantiles of a normal
+// distribution.
+std::vector<double> bnb_levels(int64_t kind) {
+  if (kind == 0) {
+    return {0, 1.0 / 192,  2.0 / 3,  1,  1.0 / 3,  0.5,  1.0 / 6,  0.25,
+            0, -1.0 / 192, -2.0 / 3, -1, -1.0 / 3, -0.5, -1.0 / 6, -0.25};
+  }
+  if (kind != 1) fail(Fault::Unsupported, "'quant_type' is {}, but must be 0 or 1", kind);
+  return {-1,        -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0,
+          0.0795803, 0.1609302,  0.2461123,   0.33791524, 0.44070983,  0.562617,    0.72295684,   1};
+}
+
+// The codes of all rows lie end to end, with the first of each pair in the high bits.
+Value matmul_bnb4(const Call& call) {
+  if (!call.flag("transB", true)) fail(Fault::Unsupported, "'transB' is 0, which is for training");
+  const Value a = call.input(0);
+  const Shape shape = {call.attribute<int64_t>("N"), call.attribute<int64_t>("K")};
+  const Value packed = reshape(call.input(1), {ceil_div(product(shape), 2), 1});
+  const Value pairs = slice(unpack(packed, 4, 2), 1, -1, INT64_MIN, -1);
+  const Value codes = slice(reshape(pairs, {pairs.count()}), 0, 0, product(shape));
+  const Value levels =
+      real_list(call.graph(), DType::Float32, bnb_levels(call.attribute<int64_t>("quant_type")));
+  const Value scales = repeat_blocks(cast(call.input(2), DType::Float32), 0, block_of(call), product(shape));
+  const Value weights = cast(
+      reshape(take(levels, cast(codes, DType::Int32), 0, {.checked = false}) * scales, shape), a.dtype());
+  return matmul(a, transpose(weights, {1, 0}));
+}
+
 // Only the rows that are picked are unpacked and scaled.
 Value gather_blocks(const Call& call) {
   const Value data = call.input(0);
@@ -143,6 +171,8 @@ void add_wrapped(Ops& ops) {
 
 void add_quantized(Ops& ops) {
   ops.add("MatMulNBits", floats, {"K", "N", "accuracy_level", "bits", "block_size"}, matmul_nbits);
+  ops.add("MatMulBnb4", floats, {"K", "N", "block_size", "quant_type", "training_mode", "transB"},
+          matmul_bnb4);
   ops.add("GatherBlockQuantized", DTypeSet::of(DType::UInt8, DType::Int4, DType::UInt4),
           {"bits", "block_size", "gather_axis", "quantize_axis"}, gather_blocks);
   ops.add("DynamicQuantizeMatMul", DTypeSet::of(DType::Float32), {}, [](const Call& call) {
@@ -156,6 +186,11 @@ void add_quantized(Ops& ops) {
   });
   ops.add("QGemm", bytes, {"alpha", "transA", "transB"}, quantized_gemm);
   ops.add("QLinearConcat", floats, {"axis"}, quantized_concat);
+  ops.add("QLinearWhere", DTypeSet::of(DType::Bool), {}, [](const Call& call) {
+    const Value y =
+        select(call.input(0), dequantize(quantized_input(call, 1)), dequantize(quantized_input(call, 4)));
+    return requantize(call, y, 7, call.input(1).dtype());
+  });
   for (const auto& [op, function] :
        {std::pair("QLinearAdd", Function::Add), {"QLinearMul", Function::Multiply}}) {
     ops.add(op, bytes, {}, [function = function](const Call& call) {
