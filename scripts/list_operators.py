@@ -17,6 +17,8 @@ nodes in any order. A node with an attribute that is not listed is refused, as a
 
 Where the specification and the runtimes differ, or it leaves a choice:
 
+- An input that also has an initializer is a constant, and a call cannot replace it. Of two initializers with
+  one name, the later counts.
 - `Resize` with `align_corners` and a scale that gives no whole size aligns the corners of the unrounded size,
   as ONNX's tests do. If the model's producer is PyTorch or one of ONNX Runtime's tools, it aligns those of
   the rounded size, as they do.

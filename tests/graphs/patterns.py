@@ -299,3 +299,9 @@ def mean_of_no_elements():
         "g (float[N,K] x) => (float[N] y) <int64[1] axes = {1}> { y = ReduceMean<keepdims=0>(x, axes) }"
     )
     return m, [{"x": normal(36)(2, k)} for k in (3, 0)]
+
+
+@case
+def initializer_given_twice():
+    m = model("g (float[N] x) => (float[N] y) <float w = {2}> { y = Mul(x, w) }", w=f32(3))
+    return m, [{"x": normal(37)(4)}]

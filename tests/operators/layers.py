@@ -131,3 +131,28 @@ def shrink_integers(dtype):
 def loss(op, reduction):
     feeds = [{"x": r(n, 4, n + 1), "target": np.arange(n * (n + 1)).reshape(n, n + 1) % 4} for n in (1, 3)]
     return node(op, ["x", "target", np.abs(r(4))], feeds, opset=13, reduction=reduction, ignore_index=1)
+
+
+@sweep(across_channels=[0, 1], normalize_variance=[0, 1])
+def mean_variance_norm_of_opset_8(**flags):
+    return node("MeanVarianceNormalization", ["x"], IMAGES, opset=8, **flags)
+
+
+@sweep()
+def batch_norm_of_a_vector():
+    return node("BatchNormalization", ["x", r(1), r(1), r(1), f32([2])], [{"x": r(n)} for n in (1, 5)])
+
+
+@sweep()
+def clip_of_a_scalar_by_vectors():
+    return node("Clip", ["x", f32([0]), f32([0.5])], [{"x": f32(2)}])
+
+
+@sweep()
+def split_with_an_empty_list():
+    return node("Split", ["x", i64([])], [{"x": r(n)} for n in (2, 6)], "ab", opset=13)
+
+
+@sweep()
+def attribute_that_a_tool_left():
+    return node("LeakyRelu", ["x"], IMAGES, alpha=0.5, **{"__note": 1})

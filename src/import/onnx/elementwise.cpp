@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "import/onnx/converters.hpp"
 
@@ -26,7 +27,9 @@ Value clip(const Call& call) {
   Value x = call.input(0);
   const auto bound = [&](std::string_view attribute, size_t input) {
     const auto number = call.optional_attribute<double>(attribute);
-    return number ? scalar_like(x, *number) : call.optional_input(input);
+    if (number) return scalar_like(x, *number);
+    const Value given = call.optional_input(input);
+    return given && given.count() == 1 ? reshape(given, {}) : given;
   };
   if (const Value low = bound("min", 1)) x = maximum(x, low);
   if (const Value high = bound("max", 2)) x = minimum(x, high);

@@ -80,7 +80,8 @@ Value slice_op(const Call& call) {
 std::vector<Value> split_op(const Call& call) {
   const Value x = call.input(0);
   const int axis = normalise_axis(call.integer("axis", 0), x.rank());
-  if (const auto lengths = dims_from(call, "split", 1)) return split(x, axis, *lengths);
+  if (const auto lengths = dims_from(call, "split", 1); lengths && !lengths->empty())
+    return split(x, axis, *lengths);
   const int parts = call.output_count();
   if (call.integer("num_outputs", parts) != parts)
     fail(Fault::Model, "'num_outputs' is not its number of outputs");

@@ -16,9 +16,12 @@ Axes trailing_axes(const Call& call) {
   return axis_range(normalise_axis(call.integer("axis", -1), rank), rank);
 }
 
+// A vector is a batch with one channel.
+Value with_channels(Value x) { return x.rank() == 1 ? unsqueeze(x, {1}) : x; }
+
 // An input that has a value for each channel, shaped to broadcast over the first input.
 Value per_channel(const Call& call, size_t input) {
-  const Value x = call.input(0);
+  const Value x = with_channels(call.input(0));
   if (x.rank() < 2) fail(Fault::Model, "expected batch and channel axes, but found {}", x->type);
   Shape shape(x.rank() - 1, 1);
   shape[0] = x.size(1);
@@ -26,7 +29,7 @@ Value per_channel(const Call& call, size_t input) {
 }
 
 std::vector<Value> batch_norm(const Call& call) {
-  const Value x = widen(call.input(0));
+  const Value x = widen(with_channels(call.input(0)));
   const bool spatial = call.flag("spatial", true);
   const auto parameter = [&](size_t input) {
     return cast(spatial ? per_channel(call, input) : call.input(input), x.dtype());
@@ -46,7 +49,8 @@ std::vector<Value> batch_norm(const Call& call) {
     }
   }
   const Value scale = parameter(1) / unary(Function::Sqrt, variance + epsilon_of(call));
-  results[0] = cast(x * scale + (parameter(2) - centre * scale), call.input(0).dtype());
+  results[0] = reshape(cast(x * scale + (parameter(2) - centre * scale), call.input(0).dtype()),
+                       call.input(0).shape());
   return results;
 }
 
@@ -70,11 +74,13 @@ std::vector<Value> rms_norm(const Call& call) {
   return {y, cast(inverse_deviation(widen(x), axes, epsilon_of(call)), DType::Float32)};
 }
 
+// Its two flags are from before opset 9.
 Value mean_variance_norm(const Call& call) {
   const Value x = widen(call.input(0));
-  const Axes axes =
-      normalise_axes(call.optional_attribute<Extents>("axes").value_or(Extents{0, 2, 3}), x.rank());
+  const Extents usual = call.flag("across_channels") ? Extents{0, 1, 2, 3} : Extents{0, 2, 3};
+  const Axes axes = normalise_axes(call.optional_attribute<Extents>("axes").value_or(usual), x.rank());
   const Value centred = x - mean(x, axes);
+  if (!call.flag("normalize_variance", true)) return cast(centred, call.input(0).dtype());
   return cast(centred / (unary(Function::Sqrt, mean(centred * centred, axes)) + 1e-9), call.input(0).dtype());
 }
 
@@ -90,6 +96,7 @@ Value local_response_norm(const Call& call) {
 
 Value instance_norm(const Call& call) {
   const Value x = call.input(0);
+  if (x.rank() < 2) fail(Fault::Model, "expected batch and channel axes, but found {}", x->type);
   return normalise(Op::LayerNorm, x, axis_range(2, x.rank()), epsilon_of(call)) * per_channel(call, 1) +
          per_channel(call, 2);
 }
@@ -121,7 +128,8 @@ void add_norms(Ops& ops) {
   ops.add("RMSNormalization", floats, {"axis", "epsilon", "stash_type"}, rms_norm);
   // ONNX Runtime's own, although it is in the default domain.
   ops.add("SimplifiedLayerNormalization", floats, {"axis", "epsilon", "stash_type"}, rms_norm);
-  ops.add("MeanVarianceNormalization", floats, {"axes"}, mean_variance_norm);
+  ops.add("MeanVarianceNormalization", floats, {"axes", "across_channels", "normalize_variance"},
+          mean_variance_norm);
   ops.add("LRN", floats, {"alpha", "beta", "bias", "size"}, local_response_norm);
   ops.add("InstanceNormalization", floats, {"epsilon"}, instance_norm);
   ops.add("GroupNormalization", floats, {"epsilon", "num_groups", "stash_type"}, group_norm);

@@ -185,13 +185,16 @@ class ModelReader {
     if (depth > limits::nesting)
       fail(Fault::Model, "subgraphs are nested more than {} deep", limits::nesting);
     SourceGraph graph;
+    const auto add_weight = [&](const std::pair<std::string, Tensor>& weight) {
+      graph.weights[weight.first] = weight.second;
+    };
     while (const uint32_t field = message.next()) {
       switch (field) {
         case 1: graph.nodes.push_back(read_node(Message(message.bytes()), depth)); break;
-        case 5: graph.weights.insert(tensors_.read(message.bytes())); break;
+        case 5: add_weight(tensors_.read(message.bytes())); break;
         case 11: graph.inputs.push_back(read_port(Message(message.bytes()))); break;
         case 12: graph.outputs.push_back(read_port(Message(message.bytes()))); break;
-        case 15: graph.weights.insert(tensors_.read_sparse(message.bytes())); break;
+        case 15: add_weight(tensors_.read_sparse(message.bytes())); break;
         default: message.skip();
       }
     }
@@ -220,6 +223,8 @@ class ModelReader {
         default: message.skip();
       }
     }
+    // The specification leaves such names to tools, for notes of their own.
+    std::erase_if(node.attributes, [](const auto& attribute) { return attribute.first.starts_with("__"); });
     if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
     node.dialect = dialect_of(domain);
     node.op = overloaded(node.op, overload);
