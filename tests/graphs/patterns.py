@@ -305,3 +305,10 @@ def mean_of_no_elements():
 def initializer_given_twice():
     m = model("g (float[N] x) => (float[N] y) <float w = {2}> { y = Mul(x, w) }", w=f32(3))
     return m, [{"x": normal(37)(4)}]
+
+
+@cases(even=(32,), odd=(45,))
+def grouped_convolution_with_a_long_window(size):
+    r = normal(38)
+    text = f"g (float[N,16,T] x) => (float[N,16,?] y) {{ y = Conv<group=2, pads=[{size // 2},{size // 2}]>(x, w) }}"
+    return model(text, w=r(16, 8, size) / 16), [{"x": r(n, 16, t)} for n, t in ((2, 7), (1, 70))]

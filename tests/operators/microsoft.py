@@ -290,3 +290,13 @@ def matmul_bnb4(kind, depth):
     inputs = ["a", w(np.uint8, (depth * 5 + 1) // 2), scales(-(-depth * 5 // 16)) * 20]
     feeds = [{"a": r(n, 2, depth)} for n in (1, 3)]
     return node("ms.MatMulBnb4", inputs, feeds, K=depth, N=5, block_size=16, quant_type=kind)
+
+
+@sweep()
+def range_by_its_older_name():
+    return node("ms.Range", [i64(1), "n", i64(2)], [{"n": i64(n)} for n in (8, 0, 3)])
+
+
+@sweep()
+def triangle_by_its_older_name():
+    return node("ms.Trilu", ["x", i64(1)], IMAGES, upper=0)

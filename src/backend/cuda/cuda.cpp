@@ -43,7 +43,10 @@ class CudaBackend : public Backend {
         const auto& window = node.get<Window>();
         const auto is_padding = [](const Dim& amount) { return is_nonnegative(amount) == true; };
         if (in[0].rank() != 4 || !is_weight(in[1])) return false;
-        if (!is_depthwise(in[1].shape(), window)) return std::ranges::all_of(window.padding, is_padding);
+        // cuDNN takes groups with a long window, as in a speech model's positions, far slower than a product.
+        const bool suits_library = window.groups == 1 || std::ranges::max(window.size) < 32;
+        if (!is_depthwise(in[1].shape(), window))
+          return suits_library && std::ranges::all_of(window.padding, is_padding);
         const int64_t span = 3 * window.strides[1] + (window.size[1] - 1) * window.dilations[1];
         return window.groups * byte_width(node.type.dtype) % 16 == 0 && window.size[0] <= 16 && span <= 16;
       }
