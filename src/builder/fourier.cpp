@@ -43,7 +43,6 @@ struct Spectrum {
   Dim bins;
   int sign = -1;
   int parts = 2;
-  Value window;
 };
 
 Value spectrum_of(Value x, const Spectrum& spectrum);
@@ -58,11 +57,8 @@ Value directly(Value x, const Spectrum& spectrum) {
   const Value quarters =
       iota(graph, shape, 0) * iota(graph, shape, 2) * size_scalar(graph, Dim(spectrum.sign) * 4) +
       (iota(graph, shape, 1) - iota(graph, shape, 3)) * size_scalar(graph, spectrum.length);
-  Value matrix = cosine(quarters, spectrum.length * 4, x.dtype());
-  // With the window applied first, the rounded terms of a flat signal can cancel to exactly 0, and a model
-  // that works out the phase then divides 0 by 0.
-  if (spectrum.window) matrix = matrix * unsqueeze(spectrum.window, {2, 3});
-  matrix = reshape(matrix, {shape[0] * shape[1], shape[2] * shape[3]});
+  const Value matrix =
+      reshape(cosine(quarters, spectrum.length * 4, x.dtype()), {shape[0] * shape[1], shape[2] * shape[3]});
   return reshape(matmul(reshape(x, {x.size(0), matrix.size(0)}), matrix), {x.size(0), shape[2], shape[3]});
 }
 
@@ -105,7 +101,6 @@ Value by_chirp(Value x, const Dim& length, int sign) {
 Value spectrum_of(Value x, const Spectrum& spectrum) {
   const Dim& length = spectrum.length;
   if (x.graph().assumptions().decide(at_most(length, longest_direct), true)) return directly(x, spectrum);
-  if (spectrum.window) x = x * spectrum.window;
   int64_t factor = length.is_constant() ? static_cast<int64_t>(std::sqrt(length.constant())) : 1;
   while (length.constant() % factor != 0) --factor;
   const Value whole = factor > 1 ? by_factors(x, length.constant() / factor, factor, spectrum.sign)
@@ -115,7 +110,7 @@ Value spectrum_of(Value x, const Spectrum& spectrum) {
 
 }  // namespace
 
-Value fourier_transform(Value x, int axis, const Dim& length, const Transform& transform) {
+Value fourier_transform(Value x, int axis, const Dim& length, Transform transform) {
   Graph& graph = x.graph();
   Assumptions& assumptions = graph.assumptions();
   if (axis >= x.rank() - 1) fail(Fault::Model, "axis {} of {} is not one of the signal", axis, x->type);
@@ -134,7 +129,7 @@ Value fourier_transform(Value x, int axis, const Dim& length, const Transform& t
     rows = select(is_own_image, rows, rows * 2.0);
   }
   const Spectrum spectrum{length, transform.one_sided && !gives_real ? half : length,
-                          transform.inverse ? 1 : -1, gives_real ? 1 : 2, transform.window};
+                          transform.inverse ? 1 : -1, gives_real ? 1 : 2};
   Value y = spectrum_of(rows, spectrum);
   if (transform.inverse) y = y / size_as(graph, length, y.dtype());
   shape.insert(shape.end(), {spectrum.bins, spectrum.parts});

@@ -13,11 +13,10 @@ struct Transform {
   // A forward transform then gives length / 2 + 1 bins. An inverse one takes that many, and gives a real
   // signal.
   bool one_sided = false;
-  Value window;  // if any, [length, 1], which scales the signal
 };
 
 // The signal is cut or padded with zeros to `length` along `axis`.
-Value fourier_transform(Value x, int axis, const Dim& length, const Transform& transform);
+Value fourier_transform(Value x, int axis, const Dim& length, Transform transform);
 
 // Replaces an axis by two: the frames that start `step` apart, and the `length` elements of each.
 Value frames(Value x, int axis, const Dim& length, const Dim& step);

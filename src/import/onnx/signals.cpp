@@ -32,10 +32,12 @@ Value stft(const Call& call) {
   const Value x = input.rank() == 2 ? unsqueeze(input, {2}) : input;
   const Value window = call.optional_input(2);
   const Dim length = call.optional_input(3) ? size_input(call, 3) : window ? window.count() : x.size(1);
-  const Value framed = frames(widen(x), 1, length, size_input(call, 1));
-  const Transform transform{.one_sided = call.flag("onesided", true),
-                            .window = window ? widen(reshape(window, {length, 1})) : Value()};
-  return cast(fourier_transform(framed, 2, length, transform), x.dtype());
+  // In float32 the few terms of a short, flat frame can cancel to exactly 0, and a vocoder that works out the
+  // phase then divides 0 by 0.
+  const Value wide = is_nonnegative(32 - length) == true ? cast(x, DType::Float64) : widen(x);
+  Value framed = frames(wide, 1, length, size_input(call, 1));
+  if (window) framed = framed * cast(reshape(window, {length, 1}), wide.dtype());
+  return cast(fourier_transform(framed, 2, length, {.one_sided = call.flag("onesided", true)}), x.dtype());
 }
 
 // Triangles between whole bins, spaced evenly in log(1 + hertz / 700).
