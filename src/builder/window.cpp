@@ -139,8 +139,13 @@ Value convolve_transposed(Value x, Value filters, const Sliding& sliding) {
   for (int axis = 0; axis < axes; ++axis) {
     const int64_t stride = window.strides[axis];
     if (stride == 1) {
-      plain.window.padding[axis] = reach(window, axis) - 1 - window.padding[axis];
-      plain.padding_after[axis] = reach(window, axis) - 1 - sliding.padding_after[axis];
+      // Padding that would be negative crops the result instead, since libraries refuse it.
+      const Dim first = reach(window, axis) - 1 - window.padding[axis];
+      const Dim last = reach(window, axis) - 1 - sliding.padding_after[axis];
+      plain.window.padding[axis] = max(first, 0);
+      plain.padding_after[axis] = max(last, 0);
+      before[axis + 1] = min(first, 0);
+      after[axis + 1] = min(last, 0);
     } else {
       const int64_t taps = ceil_div(reach(window, axis), stride).constant();
       filters = spread_out(filters, axis + 1, window.dilations[axis], Dim(taps) * stride);
@@ -176,9 +181,10 @@ Value convolve_transposed(Value x, Value filters, const Sliding& sliding) {
   for (int axis = 0; axis < axes; ++axis)
     interleaved[axis + 1] = interleaved[axis + 1] * window.strides[axis];
   interleaved.back() = width * window.groups;
-  if (interleaved == phases.shape()) return phases;
-  return pad(reshape(transpose(reshape(phases, separate), result_order), interleaved), before, after,
-             scalar_like(x, 0));
+  const Value whole = interleaved == phases.shape()
+                          ? phases
+                          : reshape(transpose(reshape(phases, separate), result_order), interleaved);
+  return pad(whole, before, after, scalar_like(x, 0));
 }
 
 Value max_pool(Value x, Sliding sliding) {

@@ -156,3 +156,8 @@ def split_with_an_empty_list():
 @sweep()
 def attribute_that_a_tool_left():
     return node("LeakyRelu", ["x"], IMAGES, alpha=0.5, **{"__note": 1})
+
+
+@sweep(pads=[(0, 0, 0, 3), (2, 3, 2, 0)], groups=[1, 2])
+def conv_transpose_that_crops_more_than_its_window(pads, groups):
+    return node("ConvTranspose", ["x", r(2, 8, 2, 1)], IMAGES, pads=pads, group=groups)
