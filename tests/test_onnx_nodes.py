@@ -1,6 +1,7 @@
 """ONNX's own node tests: each gives the right answer or an UnsupportedError, never anything else."""
 
 import copy
+import ctypes
 import random
 import re
 
@@ -62,12 +63,20 @@ def test_right_however_the_inputs_are_declared(group, change):
     assert not {name: reason for name, (kind, reason) in outcomes.items() if kind in (WRONG, REFUSED)}
 
 
+@pytest.fixture
+def freed_memory_is_overwritten():
+    m_perturb = -6
+    ctypes.CDLL(None).mallopt(m_perturb, 0xA5)
+    yield
+    ctypes.CDLL(None).mallopt(m_perturb, 0)
+
+
 @needs_gpu
-def test_many_engines_that_run_in_stages_come_and_go():
-    """Each takes memory from the driver's pool. A fault in that shows only some hundreds of engines later."""
-    staged = [test for test in node_tests() if STAGED.search(test.name)] * 12
+def test_many_engines_that_run_in_stages_come_and_go(freed_memory_is_overwritten):
+    """Each takes memory from a pool of the driver's, and some are dropped while it still has frees to do."""
+    staged = [test for test in node_tests() if STAGED.search(test.name)] * 4
     random.Random(0).shuffle(staged)
-    assert len(staged) > 1000
+    assert len(staged) > 300
     assert not {test.name for test in staged if outcome(test, with_castiron("cuda"))[0] == WRONG}
 
 
