@@ -139,6 +139,25 @@ def test_random_ops_draw_from_their_distributions(device):
     np.testing.assert_array_equal(first["seeded"], second["seeded"])
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("width", [8, 6, 3])
+def test_a_long_scan_is_right_at_each_repeated_call(width, device):
+    """A GPU replays such calls from graphs, but for the steps whose slices are not aligned."""
+    text = """g (float[N] first, float[T,N] x) => (float[N] last, float[T,N] y) {
+        last, y = Scan (first, x) <num_scan_inputs = 1, body = step (float[N] sum, float[N] row)
+                                                               => (float[N] next, float[N] seen) {
+            next = Add(sum, row)
+            seen = Neg(next)
+        }>
+    }"""
+    engine, rng = castiron.compile(model(text), device=device), np.random.default_rng(0)
+    for steps in (1300, 1300, 1300, 2, 1300, 513, 513, 513):
+        x = f32(rng.integers(-9, 9, (steps, width)))
+        last, y = engine(x[0], x)
+        np.testing.assert_array_equal(-y, x[0] + x.cumsum(0))
+        np.testing.assert_array_equal(last, -y[-1])
+
+
 @needs_gpu
 def test_the_report_names_what_ran_on_the_host():
     source, feeds = CASES["unique_rows_and_suppressed_boxes"]()

@@ -6,6 +6,10 @@
 
 namespace castiron {
 
+void Runner::run_series(int64_t count, const std::function<Invocation(int64_t)>& nth) {
+  for (int64_t i = 0; i < count; ++i) run(nth(i));
+}
+
 std::shared_ptr<std::byte> Backend::allocate(int64_t size, uintptr_t /*stream*/) const {
   return allocate_bytes(size);
 }

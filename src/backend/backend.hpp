@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -47,6 +48,8 @@ class Runner {
   virtual void prepare(const Binding& binding) = 0;
   // Host outputs are complete on return. Device outputs are ordered on the stream.
   virtual void run(const Invocation& invocation) = 0;
+  // The iterations of a loop, which differ only in their arrays' addresses. `nth` is asked for each in turn.
+  virtual void run_series(int64_t count, const std::function<Invocation(int64_t)>& nth);
   // Waits for queued runs, and raises what went wrong in them.
   virtual void synchronize() {}
 };

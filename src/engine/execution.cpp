@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <exception>
 
-#include "engine/steady_loop.hpp"
 #include "support/cancel.hpp"
 #include "support/error.hpp"
 
@@ -73,16 +72,21 @@ Match Execution::match(VariantStore::Shelf& shelf, const Environment& environmen
   return store_.match(shelf, environment, read_once, has_counted_);
 }
 
-void Execution::launch(const Match& stage, std::span<const Array> inputs, std::span<const Array> outputs) {
+void Execution::launch(const Match& stage, std::span<const Array> inputs, std::span<const Array> outputs,
+                       int64_t count, const SteadyLoop::Advance& advance) {
   const auto [entry, is_new] = positions_.try_emplace(stage.variant.get(), ran_.size());
   if (is_new) ran_.push_back({stage.variant, {}});
   std::vector<KernelTime> times;
-  stage.variant->runners->with_runner([&](Runner& runner) {
-    runner.run({stage.binding, inputs, outputs, stream_, is_profiled_ ? &times : nullptr});
-  });
+  const Invocation invocation{stage.binding, inputs, outputs, stream_, is_profiled_ ? &times : nullptr};
+  const auto nth = [&](int64_t iteration) {
+    advance(iteration);
+    return invocation;
+  };
+  stage.variant->runners->with_runner(
+      [&](Runner& runner) { advance ? runner.run_series(count, nth) : runner.run(invocation); });
   std::vector<KernelTime>& totals = ran_[entry->second].kernel_times;
-  totals.resize(times.size());
-  std::ranges::transform(totals, times, totals.begin(), std::plus());
+  totals.resize(times.size() / count);
+  for (size_t i = 0; i < times.size(); ++i) totals[i % totals.size()] = totals[i % totals.size()] + times[i];
 }
 
 Data Execution::run_kernels(const Match& stage) {
@@ -126,7 +130,9 @@ std::optional<Data> Execution::repeat(const Routine& body, const Data& first, co
   const SteadyLoop loop(stage, shelf.parameters, first, iterations);
   if (!loop.is_steady()) return std::nullopt;
   return loop.run([&](DType dtype, Extents shape) { return allocate(dtype, std::move(shape)); },
-                  [&](auto inputs, auto outputs) { launch(stage, inputs, outputs); });
+                  [&](auto inputs, auto outputs, const auto& advance) {
+                    launch(stage, inputs, outputs, iterations.count, advance);
+                  });
 }
 
 Match Execution::start(const Data& inputs) {

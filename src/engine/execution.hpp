@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/steady_loop.hpp"
 #include "engine/variant_store.hpp"
 
 namespace castiron {
@@ -43,7 +44,9 @@ class Execution : public Host {
   Match match(VariantStore::Shelf& shelf, const Environment& environment);
   Data run_from(VariantStore::Shelf& shelf, Environment& environment, Match stage);
   Data run_kernels(const Match& stage);
-  void launch(const Match& stage, std::span<const Array> inputs, std::span<const Array> outputs);
+  // Runs a stage `count` times. Before each, `advance` may move the arrays.
+  void launch(const Match& stage, std::span<const Array> inputs, std::span<const Array> outputs,
+              int64_t count = 1, const SteadyLoop::Advance& advance = nullptr);
   DatumPtr allocate(DType dtype, Extents shape, std::shared_ptr<const Outline> outline = nullptr) const;
   DatumPtr to_device(const DatumPtr& datum) const;
   void raise_faults() const;

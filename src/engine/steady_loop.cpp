@@ -70,8 +70,10 @@ Data SteadyLoop::run(const Allocate& allocate, const Launch& launch) const {
   };
 
   std::vector<Array> inputs = stage_.arrays();
-  for (int64_t iteration = 0; iteration < iterations_.count; ++iteration) {
+  int64_t iteration = 0;
+  launch(inputs, outputs, [&](int64_t next) {
     check_cancelled();
+    iteration = next;
     for (size_t i = 0; iteration > 0 && i < inputs.size(); ++i) {
       const size_t argument = arguments_[i];
       if (!stage_.variant->reads[i] || argument > iterations_.states + iterations_.scanned) continue;
@@ -85,8 +87,7 @@ Data SteadyLoop::run(const Allocate& allocate, const Launch& launch) const {
     }
     for (size_t i = 0; i < outputs.size(); ++i)
       outputs[i].data = stores[i]->array.data + slot(i, iteration) * outputs[i].byte_size();
-    launch(inputs, outputs);
-  }
+  });
 
   Data last;
   for (size_t i = 0; i < stores.size(); ++i)

@@ -14,7 +14,10 @@ namespace castiron {
 class SteadyLoop {
  public:
   using Allocate = std::function<DatumPtr(DType, Extents)>;
-  using Launch = std::function<void(std::span<const Array> inputs, std::span<const Array> outputs)>;
+  // `advance` is to be called with each iteration's number, and points the arrays at that iteration's.
+  using Advance = std::function<void(int64_t)>;
+  using Launch = std::function<void(std::span<const Array> inputs, std::span<const Array> outputs,
+                                    const Advance& advance)>;
 
   // `stage` is the body's, matched for the arguments `first`. All must outlive this.
   SteadyLoop(const Match& stage, const std::vector<std::string>& parameters, const Data& first,

@@ -1,6 +1,7 @@
 // A shape's first run launches kernel by kernel. From its second, the kernels between the last to read an
 // input and the first to write an output replay as a graph, whatever the caller's addresses; and once a set
-// of addresses has been seen twice, a graph of the whole run takes over for it.
+// of addresses has been seen twice, a graph of the whole run takes over for it. A loop's iterations
+// are taken some hundreds at a time, as if they were one run.
 #include <algorithm>
 #include <utility>
 
@@ -85,9 +86,34 @@ class CudaRunner : public Runner {
     if (std::ranges::count(invocation.outputs, Array::host, &Array::device) > 0) synchronize();
   }
 
+  void run_series(int64_t count, const std::function<Invocation(int64_t)>& nth) override {
+    constexpr int64_t most_launches = 1024;
+    const int64_t most_runs =
+        ceil_quotient(most_launches, std::max<int64_t>(std::ssize(program_.kernels), 1));
+    std::vector<Address> waiting;
+    for (int64_t i = 0; i < count; ++i) {
+      const Invocation invocation = nth(i);
+      // The first run plans, tunes and waits its turn for all.
+      const bool can_wait = i > 0 && invocation.kernel_times == nullptr &&
+                            std::ranges::all_of(invocation.inputs, is_usable) &&
+                            std::ranges::all_of(invocation.outputs, is_usable);
+      if (can_wait) {
+        for (const auto arrays : {invocation.inputs, invocation.outputs}) {
+          for (const Array& array : arrays) waiting.push_back(address_of(array.data));
+        }
+      }
+      // The host must not get far ahead, or a long loop could not be cancelled.
+      if (i % most_runs == 0 && i > most_runs) wait_for_runs();
+      if (!waiting.empty() && (!can_wait || i % most_runs == 0 || i + 1 == count)) {
+        launch_series(invocation, waiting);
+        waiting.clear();
+      }
+      if (!can_wait) run(invocation);
+    }
+  }
+
   void synchronize() override {
-    const Current current(device_);
-    driver().synchronize_event(finished_.get());
+    wait_for_runs();
     const IndexFault fault = std::exchange(*fault_, {});
     if (fault.kernel != 0)
       fail_on_index(program_.kernels[fault.kernel - 1].origins, fault.index, fault.extent);
@@ -108,6 +134,11 @@ class CudaRunner : public Runner {
     Replay middle;
     LruCache<std::vector<Address>, Replay> wholes{8};
   };
+
+  void wait_for_runs() const {
+    const Current current(device_);
+    driver().synchronize_event(finished_.get());
+  }
 
   Planner planner_for(const Binding& binding) {
     const bool is_wide = std::ranges::any_of(program_.buffers, [&](const Buffer& buffer) {
@@ -176,12 +207,14 @@ class CudaRunner : public Runner {
     if (to != from && array.byte_size() > 0) driver().copy(to, from, array.byte_size(), stream);
   }
 
-  // The device addresses of the inputs, then the outputs. Kernels need device memory aligned to 16 bytes, so
-  // other arrays get a place in the staging area.
+  // Kernels need device memory aligned to 16 bytes.
+  static bool is_usable(const Array& array) {
+    return array.device != Array::host ? address_of(array.data) % 16 == 0 : array.byte_size() == 0;
+  }
+
+  // The device addresses of the inputs, then the outputs. Those that are not usable get a place in the
+  // staging area.
   const std::vector<Address>& stage(const Invocation& invocation, Handle stream) {
-    const auto is_usable = [](const Array& array) {
-      return array.device != Array::host && address_of(array.data) % 16 == 0;
-    };
     const auto room_for = [&](const Array& array) {
       return is_usable(array) ? 0 : round_up(array.byte_size(), MemoryPlan::alignment);
     };
@@ -207,7 +240,7 @@ class CudaRunner : public Runner {
     return callers_;
   }
 
-  void place_buffers(const Plan& plan, const std::vector<Address>& callers, size_t input_count) {
+  void place_buffers(const Plan& plan, std::span<const Address> callers, size_t input_count) {
     for (size_t id = 0; id < program_.buffers.size(); ++id) {
       const Buffer& buffer = program_.buffers[id];
       switch (buffer.kind) {
@@ -229,20 +262,43 @@ class CudaRunner : public Runner {
   }
 
   // Returns false the first time, and for too few kernels to gain from a graph.
-  bool try_replay(Replay& replay, const Plan& plan, size_t first, size_t end, Handle stream) {
-    if (!std::exchange(replay.seen, true) || end < first + 3) return false;
+  template <class Enqueue>
+  bool try_replay(Replay& replay, int64_t kernels, Handle stream, const Enqueue& enqueue_on) {
+    if (!std::exchange(replay.seen, true) || kernels < 3) return false;
     if (!replay.graph)
-      replay.graph = capture_graph(device_, capture_stream_.get(),
-                                   [&] { enqueue(plan, first, end, capture_stream_.get()); });
+      replay.graph =
+          capture_graph(device_, capture_stream_.get(), [&] { enqueue_on(capture_stream_.get()); });
     driver().launch_graph(replay.graph.get(), stream);
     return true;
   }
 
   void launch(Plan& plan, const std::vector<Address>& callers, Handle stream) {
     const size_t count = plan.launches.size();
-    if (try_replay(plan.wholes.get(callers, [] { return Replay(); }), plan, 0, count, stream)) return;
+    const auto replays = [&](Replay& replay, size_t first, size_t end) {
+      return end > first && try_replay(replay, static_cast<int64_t>(end - first), stream,
+                                       [&](Handle on) { enqueue(plan, first, end, on); });
+    };
+    if (replays(plan.wholes.get(callers, [] { return Replay(); }), 0, count)) return;
     enqueue(plan, 0, head_, stream);
-    enqueue(plan, try_replay(plan.middle, plan, head_, tail_, stream) ? tail_ : head_, count, stream);
+    enqueue(plan, replays(plan.middle, head_, tail_) ? tail_ : head_, count, stream);
+  }
+
+  // `callers` holds the addresses of several runs, each of which is like the one given.
+  void launch_series(const Invocation& like, const std::vector<Address>& callers) {
+    const Current current(device_);
+    const auto stream = reinterpret_cast<Handle>(like.stream);
+    Plan& plan = reserve(like.binding);
+    const size_t width = like.inputs.size() + like.outputs.size();
+    const auto enqueue_all = [&](Handle on) {
+      for (size_t first = 0; first < callers.size(); first += width) {
+        place_buffers(plan, std::span(callers).subspan(first, width), like.inputs.size());
+        enqueue(plan, 0, plan.launches.size(), on);
+      }
+    };
+    const auto kernels = static_cast<int64_t>(callers.size() / width * plan.launches.size());
+    if (!try_replay(plan.wholes.get(callers, [] { return Replay(); }), kernels, stream, enqueue_all))
+      enqueue_all(stream);
+    driver().record_event(finished_.get(), stream);
   }
 
   const CudaExecutable& executable_;
