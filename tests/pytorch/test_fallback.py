@@ -135,3 +135,15 @@ def test_both_sides_are_ordered_on_the_callers_stream():
             assert not stream.query(), "the call must not wait for the GPU"
         stream.synchronize()
         assert_same(result, model(x))
+
+
+def test_a_check_on_a_tensor_is_compiled_with_the_rest():
+    class Checked(torch.nn.Module):
+        def forward(self, x):
+            torch._check_tensor_all(x > 0)
+            return x.log()
+
+    engine = castiron.compile(Checked().eval(), torch.rand(2, 4) + 1, device="cpu", fallback=False)
+    check_calls(engine, Checked(), [(torch.rand(3, 5) + 1,)])
+    with pytest.raises(castiron.InputError, match="a check in the model failed"):
+        engine(torch.tensor([[1.0, -1.0]]))

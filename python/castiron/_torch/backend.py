@@ -20,7 +20,8 @@ from castiron._torch.aliases import split_off_views
 from castiron._torch.axes import Axis
 from castiron._torch.conditions import expression_of
 from castiron._torch.engine import TorchEngine
-from castiron._torch.modules import ModuleCompiler, NotExportable, gpu_of
+from castiron._torch.export import NotExportable
+from castiron._torch.modules import ModuleCompiler, gpu_of
 from castiron._torch.settings import Settings, make_settings
 from castiron._torch.watch import Watch
 

@@ -18,8 +18,8 @@ from castiron._options import names_in
 from castiron._torch import axes, given
 from castiron._torch.capture import capture
 from castiron._torch.engine import TorchEngine
-from castiron._torch.export import Exported, user_inputs
-from castiron._torch.modules import ModuleCompiler, NotExportable, arguments_taken, gpu_of
+from castiron._torch.export import Exported, NotExportable, user_inputs
+from castiron._torch.modules import ModuleCompiler, arguments_taken, gpu_of
 from castiron._torch.piecewise import DeferredEngine, PiecewiseEngine
 from castiron._torch.program import TorchProgram
 from castiron._torch.regions import whole_source

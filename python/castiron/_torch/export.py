@@ -14,6 +14,7 @@ from torch.export import Dim, ExportedProgram
 
 from castiron import _nest
 from castiron._convention import Convention
+from castiron._errors import UnsupportedError
 from castiron._torch import conditions
 from castiron._torch.axes import Axis, Declared
 from castiron._torch.tracing import GeneralTrace, TooIntricate, exporting
@@ -21,6 +22,12 @@ from castiron._torch.tracing import GeneralTrace, TooIntricate, exporting
 # Convolutional networks and language models use a tenth of this. Windows that are padded and shifted pass it.
 _GUARD_BUDGET = 800
 _TRACED_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+class NotExportable(UnsupportedError):
+    """The model runs, but not as one graph."""
+
+    __module__ = "castiron"
 
 
 @dataclasses.dataclass

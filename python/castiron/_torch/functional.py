@@ -11,10 +11,10 @@ from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from castiron._errors import UnsupportedError, gist
-from castiron._torch.export import user_inputs
+from castiron._errors import gist
+from castiron._torch.export import NotExportable, user_inputs
 from castiron._torch.ops import op_name
-from castiron._torch.rewrites import REDUNDANT
+from castiron._torch.rewrites import REDUNDANT, respell_tensor_checks
 from castiron._torch.tracing import exporting
 
 # PyTorch can spell these in core ops too, though by default it leaves them.
@@ -63,6 +63,8 @@ def functionalise(program: ExportedProgram, whole: Collection[str]) -> tuple[Exp
         and not any(op._schema.is_mutable for op in ops if hasattr(op, "_schema"))
     ):
         return program, GraphModule(program.graph_module, copy.deepcopy(program.graph))
+    for part in parts:
+        respell_tensor_checks(part)
     rules = _aten_rules()
     if any(getattr(op, "namespace", "aten") not in ("aten", "higher_order") for op in others):
         rules = rules | dict(torch.export.default_decompositions().items())
@@ -74,5 +76,5 @@ def functionalise(program: ExportedProgram, whole: Collection[str]) -> tuple[Exp
                     {op: rule for op, rule in rules.items() if op_name(op) not in whole}
                 )
         except Exception as error:
-            raise UnsupportedError(f"PyTorch cannot functionalise the program. {gist(error)}") from error
+            raise NotExportable(f"PyTorch cannot functionalise the program. {gist(error)}") from error
     return program, program.graph_module

@@ -8,12 +8,13 @@ import torch
 
 from castiron import _nest
 from castiron._convention import Convention
-from castiron._errors import Error, InputError, UnsupportedError, gist
+from castiron._errors import Error, InputError, gist
 from castiron._torch import axes, given
 from castiron._torch.capture import capture
 from castiron._torch.engine import TorchEngine
 from castiron._torch.export import (
     Exported,
+    NotExportable,
     call_with,
     describe_arguments,
     export_module,
@@ -23,12 +24,6 @@ from castiron._torch.export import (
 from castiron._torch.program import TorchProgram
 from castiron._torch.rewrites import hint
 from castiron._torch.settings import Settings
-
-
-class NotExportable(UnsupportedError):
-    """The model runs, but not as one graph."""
-
-    __module__ = "castiron"
 
 
 def gpu_of(values: Any) -> Any:

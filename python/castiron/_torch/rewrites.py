@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import cast_symbool_to_symint_guardless
 
 from castiron._torch.conditions import expression_of
 
@@ -86,6 +87,23 @@ def _only_checks(node: Node) -> list[Node] | None:
         return None
     found = list(map(_only_checks, node.users))
     return None if None in found else [check for checks in found for check in checks or ()]
+
+
+def respell_tensor_checks(module: GraphModule) -> None:
+    """Export writes `torch._check_tensor_all` with a cast that PyTorch 2.11 cannot trace a second time."""
+    graph = module.graph
+    for cast in graph.find_nodes(op="call_function", target=cast_symbool_to_symint_guardless):
+        chain = [cast.args[0], cast]
+        while len(chain[-1].users) == 1:
+            chain += chain[-1].users
+        targets = [aten.item.default, cast.target, operator.eq, aten._assert_scalar.default]
+        if [node.target for node in chain] != targets or chain[2].args[1] != 1 or len(chain[0].users) > 1:
+            continue
+        with graph.inserting_before(chain[0]):
+            graph.call_function(aten._assert_async.msg, (chain[0].args[0], "a check in the model failed"))
+        for node in reversed(chain):
+            graph.erase_node(node)
+        module.recompile()
 
 
 def simplify(module: GraphModule) -> bool:

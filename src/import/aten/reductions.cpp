@@ -153,7 +153,7 @@ void add_reductions(Ops& ops) {
   }
   ops.add({"any", "any.dim", "any.dims"}, all_dtypes, {"dim", "keepdim"},
           [](const Arguments& arguments) { return test(arguments, Maximum); });
-  ops.add({"all", "all.dim", "all.dims"}, all_dtypes, {"dim", "keepdim"},
+  ops.add({"all", "all.dim", "all.dims", "_is_all_true"}, all_dtypes, {"dim", "keepdim"},
           [](const Arguments& arguments) { return test(arguments, Minimum); });
   ops.add({"var.correction", "var.dim", "var_mean.correction"}, floats,
           {"dim", "correction", "unbiased", "keepdim"},
