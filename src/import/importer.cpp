@@ -162,8 +162,9 @@ Imported import_until_settled(const StageRequest& request, GraphPtr* partial) {
       const Place& place = stage.signature.places()[needed.position];
       stage.signature.read_on_host(needed.position, *request.environment.find(place), request.read);
     } catch (const Error& error) {
-      // The model may be right for the sizes that it will really be given.
-      if (error.fault() == Fault::Model && (has_guessed || stage.graph->assumptions().has_guessed())) {
+      // The model may be right for the sizes that it will really be given. A listing wants the error itself.
+      has_guessed |= stage.graph->assumptions().has_guessed();
+      if (error.fault() == Fault::Model && has_guessed && partial == nullptr) {
         log_message(LogLevel::Warning,
                     "the model is not valid for the sizes that were assumed, so its first call will "
                     "compile it: {}",

@@ -32,7 +32,8 @@ struct Imported {
 void check_support(const SourceGraph& source);
 
 // Builds one variant of the stage at the environment's cursor. Gives nothing if it needs an example and has
-// none. On an error, `partial` receives what was built until then.
+// none, or if the usual answers about sizes make the model invalid. On an error, `partial` receives what was
+// built until then.
 std::optional<Imported> import_stage(const StageRequest& request, GraphPtr* partial = nullptr);
 
 }  // namespace castiron

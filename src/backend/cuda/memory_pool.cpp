@@ -6,8 +6,8 @@
 namespace castiron::cuda {
 namespace {
 
-// A device's pool is never destroyed. With a pool for each engine, driver 580 crashes or hangs in later calls
-// once a few hundred have come and gone.
+// A device's pool is never destroyed. Driver 580 can go on using what it has freed of one that is, and then
+// crashes or hangs in some later call.
 Handle pool_of(const Device& device) {
   static std::mutex mutex;
   static auto* const pools = new std::map<int, Handle>;

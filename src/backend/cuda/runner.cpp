@@ -1,7 +1,7 @@
 // A shape's first run launches kernel by kernel. From its second, the kernels between the last to read an
 // input and the first to write an output replay as a graph, whatever the caller's addresses; and once a set
-// of addresses has been seen twice, a graph of the whole run takes over for it. A loop's iterations
-// are taken some hundreds at a time, as if they were one run.
+// of addresses has been seen twice, a graph of the whole run takes over for it. A loop's iterations are taken
+// some hundreds at a time, as if they were one run.
 #include <algorithm>
 #include <utility>
 
