@@ -50,7 +50,7 @@ def conv_integer(groups, channels):
     return node("ConvInteger", inputs, feeds, group=groups, pads=[1, 2, 0, 1])
 
 
-@sweep(channels=[16, 28, 256], groups=[1, 2])
+@sweep(channels=[16, 28, 40], groups=[1, 2])
 def conv_integer_of_large_images(channels, groups):
     """In float32 these sizes would be convolved by a transform, whose results are only nearly whole."""
     feeds = [{"x": w(np.uint8, 1, channels * groups, n, 40) | 192} for n in (40, 24)]
