@@ -3,7 +3,7 @@
 // cluster split the keys.
 //
 // The includer also defines tile_keys, most_groups, score() and mix().
-#include "attention.cuh"
+#include "attention_weights.cuh"
 #include "hopper.cuh"
 
 // A row of 128 bytes holds 64 elements, so wider heads lie in several panels. The copy engine pads with
@@ -79,7 +79,7 @@ struct KeyBiases {
 
 struct Softmax {
   float largest[2] = {minus_infinity(), minus_infinity()};
-  float totals[2] = {};  // of this thread's columns
+  float totals[4] = {};
 
   // Turns scores, still to be multiplied by `factor`, into weights, and rescales what was summed so far.
   __forceinline__ void absorb(Scores& scores, float factor, Sums& sums) {
@@ -103,11 +103,11 @@ struct Softmax {
       for (int i = 0; i < tile_keys / 2; ++i) scores[i] = __fmul_rn(scores[i], factor) - shifts[i / 2 % 2];
       factor = 1, shifts[0] = shifts[1] = 0;
     }
-    float parts[4] = {totals[0] * rescales[0], 0, totals[1] * rescales[1], 0};
 #pragma unroll
     for (int i = 0; i < tile_keys / 2; ++i)
-      parts[i % 4] += scores[i] = rough::exp2(fmaf(scores[i], factor * log2_e, shifts[i / 2 % 2] * -log2_e));
-    totals[0] = parts[0] + parts[1], totals[1] = parts[2] + parts[3];
+      scores[i] = rough::exp2(fmaf(scores[i], factor * log2_e, shifts[i / 2 % 2] * -log2_e));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) totals[i] *= rescales[i / 2];
 #pragma unroll
     for (int i = 0; i < value_size / 2; ++i) sums[i] *= rescales[i / 2 % 2];
   }
@@ -122,15 +122,12 @@ __forceinline__ void store_results(const Attention& in, u16* result, int rows, c
   __syncthreads();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    float total = softmax.totals[half];
-    total += __shfl_xor_sync(~0u, total, 1);
-    total += __shfl_xor_sync(~0u, total, 2);
     auto* row =
         reinterpret_cast<float2*>(staged + (threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * half) * pitch);
 #pragma unroll
     for (int chunk = 0; chunk < chunks; ++chunk)
       row[4 * chunk + threadIdx.x % 4] = {sums[4 * chunk + 2 * half], sums[4 * chunk + 2 * half + 1]};
-    if (threadIdx.x % 4 == 0) row[4 * chunks] = {softmax.largest[half], total};
+    if (threadIdx.x % 4 == 0) row[4 * chunks] = {softmax.largest[half], softmax.totals[2 * half]};
   }
   const auto finish = [&](int item, const auto& gather) {
     float values[8];
@@ -257,6 +254,8 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
       u32 weights[tile_keys / 4];
 #pragma unroll
       for (int i = 0; i < tile_keys / 4; ++i) weights[i] = round_pair<T>(scores[2 * i], scores[2 * i + 1]);
+#pragma unroll
+      for (int step = 0; step < tile_keys / 16; ++step) add_weights(softmax.totals, weights + 4 * step);
       pin(weights), pin(sums);
 
       const u64 v = describe(keys + key_bytes, key_panel_bytes);

@@ -1,6 +1,6 @@
 // Attention on tensor cores, for halves. Each warp takes 16 queries through tiles of 64 keys, while the next
 // tile is on its way to shared memory.
-#include "attention.cuh"
+#include "attention_weights.cuh"
 
 constexpr int warps = 4;
 constexpr int block_queries = 16 * warps;
@@ -41,34 +41,19 @@ __forceinline__ void load_matrices(u32 (&to)[4], u32 address) {
   }
 }
 
-#define MULTIPLY(type)                                                       \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-
-__forceinline__ void multiply(float (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  if constexpr (same<T, f16>) {
-    MULTIPLY("f16");
-  } else {
-    MULTIPLY("bf16");
-  }
-}
-
 template <int Value>
 struct Count {
   static constexpr int value = Value;
 };
 
-// A thread holds two columns of every 8, in two rows 8 apart. These are its softmax statistics for one of the
-// rows.
+// A thread holds two columns of every 8, in two rows 8 apart. This is the running softmax of one of the rows.
 struct Row {
   float largest = minus_infinity();
-  float total = 0;
 
   // Turns the row's scores into weights, and rescales what was summed under the earlier maximum.
   template <int Groups>
-  __forceinline__ void absorb(int half, float (&scores)[Groups][4], float (&sums)[2 * value_steps][4]) {
+  __forceinline__ void absorb(int half, float (&scores)[Groups][4], float (&sums)[2 * value_steps][4],
+                              float (&totals)[4]) {
     const float earlier = largest;
 #pragma unroll
     for (auto& group : scores) largest = fmaxf(largest, fmaxf(group[2 * half], group[2 * half + 1]));
@@ -76,13 +61,13 @@ struct Row {
     largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 2));
     const float shift = shift_for(largest);
     const float rescale = rough::exp2((earlier - shift) * 1.44269504f);
-    total *= rescale;
 #pragma unroll
     for (int i = 2 * half; i < 2 * half + 2; ++i) {
 #pragma unroll
       for (auto& group : sums) group[i] *= rescale;
+      totals[i] *= rescale;
 #pragma unroll
-      for (auto& group : scores) total += group[i] = rough::exp2((group[i] - shift) * 1.44269504f);
+      for (auto& group : scores) group[i] = rough::exp2((group[i] - shift) * 1.44269504f);
     }
   }
 };
@@ -128,6 +113,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
   start_copy(0);
 
   float sums[2 * value_steps][4] = {};
+  float totals[4] = {};
   Row rows[2];
   const auto attend = [&](auto count, int first) {
     constexpr int pairs = decltype(count)::value;  // of groups of 8 keys
@@ -160,8 +146,8 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
         scores[group][i] = fmaf(scores[group][i], in.scale, added);
       }
     }
-    rows[0].absorb(0, scores, sums);
-    rows[1].absorb(1, scores, sums);
+    rows[0].absorb(0, scores, sums, totals);
+    rows[1].absorb(1, scores, sums, totals);
 #pragma unroll
     for (int pair = 0; pair < pairs; ++pair) {
       u32 weights[4];
@@ -169,6 +155,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
       for (int i = 0; i < 4; ++i)
         weights[i] =
             round_pair<T>(scores[2 * pair + i / 2][i % 2 * 2], scores[2 * pair + i / 2][i % 2 * 2 + 1]);
+      add_weights(totals, weights);
 #pragma unroll
       for (int step = 0; step < value_steps; ++step) {
         u32 v[4];
@@ -204,9 +191,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
   u8* const staged = memory + warp_row * row_bytes;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    float total = rows[half].total;
-    total += __shfl_xor_sync(~0u, total, 1);
-    total += __shfl_xor_sync(~0u, total, 2);
+    const float total = totals[2 * half];
     const float reciprocal = __frcp_rn(total);
 #pragma unroll
     for (int group = 0; group < 2 * value_steps; ++group) {
