@@ -16,12 +16,8 @@ Axes trailing_axes(const Call& call) {
   return axis_range(normalise_axis(call.integer("axis", -1), rank), rank);
 }
 
-// A vector is a batch with one channel.
-Value with_channels(Value x) { return x.rank() == 1 ? unsqueeze(x, {1}) : x; }
-
-// An input that has a value for each channel, shaped to broadcast over the first input.
-Value per_channel(const Call& call, size_t input) {
-  const Value x = with_channels(call.input(0));
+// An input that has a value for each channel, shaped to broadcast over x.
+Value per_channel(const Call& call, size_t input, Value x) {
   if (x.rank() < 2) fail(Fault::Model, "expected batch and channel axes, but found {}", x->type);
   Shape shape(x.rank() - 1, 1);
   shape[0] = x.size(1);
@@ -29,10 +25,12 @@ Value per_channel(const Call& call, size_t input) {
 }
 
 std::vector<Value> batch_norm(const Call& call) {
-  const Value x = widen(with_channels(call.input(0)));
+  const Value given = call.input(0);
+  // A vector is a batch with one channel.
+  const Value x = widen(given.rank() == 1 ? unsqueeze(given, {1}) : given);
   const bool spatial = call.flag("spatial", true);
   const auto parameter = [&](size_t input) {
-    return cast(spatial ? per_channel(call, input) : call.input(input), x.dtype());
+    return cast(spatial ? per_channel(call, input, x) : call.input(input), x.dtype());
   };
   Value centre = parameter(3);
   Value variance = parameter(4);
@@ -49,8 +47,7 @@ std::vector<Value> batch_norm(const Call& call) {
     }
   }
   const Value scale = parameter(1) / unary(Function::Sqrt, variance + epsilon_of(call));
-  results[0] = reshape(cast(x * scale + (parameter(2) - centre * scale), call.input(0).dtype()),
-                       call.input(0).shape());
+  results[0] = reshape(cast(x * scale + (parameter(2) - centre * scale), given.dtype()), given.shape());
   return results;
 }
 
@@ -96,9 +93,9 @@ Value local_response_norm(const Call& call) {
 
 Value instance_norm(const Call& call) {
   const Value x = call.input(0);
-  if (x.rank() < 2) fail(Fault::Model, "expected batch and channel axes, but found {}", x->type);
-  return normalise(Op::LayerNorm, x, axis_range(2, x.rank()), epsilon_of(call)) * per_channel(call, 1) +
-         per_channel(call, 2);
+  const Value gain = per_channel(call, 1, x);
+  return normalise(Op::LayerNorm, x, axis_range(2, x.rank()), epsilon_of(call)) * gain +
+         per_channel(call, 2, x);
 }
 
 Value group_norm(const Call& call) {
@@ -107,7 +104,7 @@ Value group_norm(const Call& call) {
   if (x.rank() < 2 || groups < 1) fail(Fault::Model, "cannot normalise {} in {} groups", x->type, groups);
   const Value y =
       normalise(Op::LayerNorm, reshape_inferring(x, {x.size(0), groups, -1}), {2}, epsilon_of(call));
-  if (call.version() >= 21) return reshape(y, x.shape()) * per_channel(call, 1) + per_channel(call, 2);
+  if (call.version() >= 21) return reshape(y, x.shape()) * per_channel(call, 1, x) + per_channel(call, 2, x);
   return reshape(y * reshape(call.input(1), {groups, 1}) + reshape(call.input(2), {groups, 1}), x.shape());
 }
 

@@ -100,10 +100,10 @@ void add_sources(Ops& ops) {
   ops.add("Shape", any_tensor, {"start", "end"}, shape_of);
   ops.add("Size", any_tensor, {},
           [](const Call& call) { return size_scalar(call.graph(), call.input(0).count()); });
-  // Halves are counted in float32, which is all that stash_type can ask for.
   ops.add("EyeLike", all_dtypes, {"dtype", "k"}, eye_like);
   // ONNX Runtime had these two first, and converters from TensorFlow still write its names.
   for (Ops domain : {ops, ops.of_domain("com.microsoft")}) {
+    // Halves are counted in float32, which is all that stash_type can ask for.
     domain.add("Range", numbers, {"stash_type"}, range);
     domain.add("Trilu", all_dtypes, {"upper"}, triangle);
   }
