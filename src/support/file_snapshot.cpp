@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -30,6 +31,7 @@ namespace {
 // It stays in L2 between being read, hashed and written.
 constexpr int64_t piece_size = 256 << 10;
 constexpr int64_t span_size = 128 * piece_size;  // one thread's task
+constexpr int most_threads = 8;
 
 struct Mappings {
   std::mutex mutex;
@@ -70,7 +72,6 @@ std::optional<std::string> read_span(const InputFile& file, int64_t span, const 
 // it.
 template <class Take>
 bool copy_pieces(const InputFile& file, const std::string& path, const Take& take) {
-  constexpr int most_threads = 8;
   Team team(std::min(available_cores(), most_threads));
   std::vector<std::optional<std::string>> digests(
       std::max<int64_t>(ceil_quotient(file.size(), span_size), 1));
@@ -113,15 +114,33 @@ class TemporaryFile {
 };
 
 // `fill` is given a function that writes a piece at an offset. Null if the folder will not take it all.
+// Spans are dealt out to several files, since a file takes one write at a time.
 template <class Fill>
 std::shared_ptr<const std::byte> map_in_folder(const std::string& folder, int64_t size, const Fill& fill) {
-  const TemporaryFile copy(folder);
+  std::deque<TemporaryFile> stripes;
+  while (std::ssize(stripes) < std::min<int64_t>(ceil_quotient(size, span_size), most_threads)) {
+    if (!stripes.emplace_back(folder).reserve(size)) return nullptr;
+  }
+  const auto file_at = [&](int64_t offset) { return stripes[offset / span_size % most_threads].descriptor; };
   const auto write = [&](int64_t offset, std::string_view piece) {
-    return pwrite(copy.descriptor, piece.data(), piece.size(), offset) == std::ssize(piece);
+    while (!piece.empty()) {
+      const int64_t count = std::min(std::ssize(piece), span_size - offset % span_size);
+      if (pwrite(file_at(offset), piece.data(), count, offset) != count) return false;
+      piece.remove_prefix(count);
+      offset += count;
+    }
+    return true;
   };
-  if (!copy.reserve(size) || !fill(write)) return nullptr;
-  void* const address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, copy.descriptor, 0);
+  if (!fill(write)) return nullptr;
+  void* const address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file_at(0), 0);
   if (address == MAP_FAILED) return nullptr;
+  for (int64_t at = span_size; at < size; at += span_size) {
+    if (mmap(static_cast<std::byte*>(address) + at, std::min(span_size, size - at), PROT_READ,
+             MAP_PRIVATE | MAP_FIXED, file_at(at), at) == MAP_FAILED) {
+      munmap(address, size);
+      return nullptr;
+    }
+  }
   const uintptr_t end = reinterpret_cast<uintptr_t>(address) + size;
   std::shared_ptr<const std::byte> bytes(static_cast<const std::byte*>(address), [=](const std::byte*) {
     const std::lock_guard lock(mappings().mutex);
