@@ -58,9 +58,10 @@ Value hide_keys(Value bias, Value allowed) {
 }
 
 AttentionSteps spell_attention(Value q, Value k, Value v, Value bias, const AttentionAttributes& attributes,
-                               double cap, Value kept) {
+                               Value kept) {
   Graph& graph = q.graph();
   const Value scores = matmul(widen(q), move_axis(widen(k), 3, 2)) * attributes.scale;
+  const double cap = attributes.cap;
   const Value capped = cap > 0 ? unary(Function::Tanh, scores / cap) * cap : scores;
   if (bias) bias = cast(bias, scores.dtype());
   if (attributes.causal) {
@@ -80,14 +81,14 @@ AttentionSteps spell_attention(Value q, Value k, Value v, Value bias, const Atte
 }
 
 AttentionSteps attend(Value q, Value k, Value v, Value bias, const AttentionAttributes& attributes,
-                      double cap, Value kept) {
+                      Value kept) {
   if (q.rank() != 4 || k.dtype() != q.dtype()) {
     fail(Fault::Model, "the query {} does not fit the key {}", q->type, k->type);
   }
   k = with_size(with_size(share_heads(k, q.size(1)), 0, q.size(0), "the key"), 3, q.size(3), "the key");
   v = with_size(with_size(share_heads(v, q.size(1)), 0, q.size(0), "the value"), 2, k.size(2), "the value");
-  AttentionSteps steps = spell_attention(q, k, v, bias, attributes, cap, kept);
-  const bool fuses = cap <= 0 && v.dtype() == q.dtype() && q.dtype() != DType::Float64 && !is_empty(k);
+  AttentionSteps steps = spell_attention(q, k, v, bias, attributes, kept);
+  const bool fuses = v.dtype() == q.dtype() && q.dtype() != DType::Float64 && !is_empty(k);
   steps.result = fuses ? attention(q, k, v, bias, attributes, kept) : cast(steps.result, q.dtype());
   return steps;
 }

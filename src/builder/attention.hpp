@@ -26,12 +26,11 @@ struct AttentionSteps {
   Value weights;
   Value result;
 };
-// In plain ops, and in at least float32. A positive `cap` makes each score cap * tanh(score / cap). Where
-// `kept` is false, the bias replaces the score.
+// In plain ops, and in at least float32. Where `kept` is false, the bias replaces the score.
 AttentionSteps spell_attention(Value q, Value k, Value v, Value bias, const AttentionAttributes& attributes,
-                               double cap = 0, Value kept = {});
+                               Value kept = {});
 // Checks the sizes and shares the heads. The result has q's dtype, and is the fused op wherever it can be.
 AttentionSteps attend(Value q, Value k, Value v, Value bias, const AttentionAttributes& attributes,
-                      double cap = 0, Value kept = {});
+                      Value kept = {});
 
 }  // namespace castiron

@@ -5,6 +5,7 @@
 
 #include "builder/attention.hpp"
 #include "builder/gather.hpp"
+#include "builder/grouped_matmul.hpp"
 #include "builder/matmul.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
@@ -69,9 +70,9 @@ Value decompose_top_k(Value value) {
 
 Value decompose_attention(Value value) {
   const Value bias = value->inputs.size() > 3 ? value.input(3) : Value();
-  const Value kept = value->inputs.size() > 4 ? value.input(4) : Value();
+  const Value kept = value->inputs.size() > 4 && value.input(4).dtype() == DType::Bool ? value.input(4) : Value();
   return spell_attention(value.input(0), value.input(1), value.input(2), bias,
-                         value->get<AttentionAttributes>(), 0, kept)
+                         value->get<AttentionAttributes>(), kept)
       .result;
 }
 
@@ -149,6 +150,7 @@ constexpr Decomposition decompositions[] = {
     {Op::IntegerMatMul, only<decompose_integer_matmul>},
     {Op::IntegerConv, only<decompose_integer_conv>},
     {Op::QuantizedMatMul, only<decompose_quantized_matmul>},
+    {Op::GroupedMatMul, only<decompose_grouped_matmul>},
 };
 
 }  // namespace

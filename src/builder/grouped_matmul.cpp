@@ -1,4 +1,4 @@
-// Both ways read the weights as [groups, width, depth], which is how linear layers store them, and so in
+// Both decompositions read the weights as [groups, width, depth], which is how linear layers store them, and so in
 // place.
 #include "builder/grouped_matmul.hpp"
 
@@ -90,13 +90,20 @@ Value grouped_matmul(Value rows, Value weights, Value ends) {
   const Dim count = rows.size(0);
   const Value zeros = full(graph, Scalar::from_integer(rows.dtype(), 0), {count, weights.size(2)});
   if (is_empty(rows) || is_empty(weights)) return zeros;
-  ends = minimum(ends, size_scalar(graph, count));
-  const Value matrices = move_axis(weights, 1, 2);
-  const Value groups = run_of_each(ends, count);
-  const Value products = graph.assumptions().decide(at_most(count, weights.size(0)), false)
-                             ? by_row(rows, matrices, groups)
-                             : by_tile(rows, matrices, ends, groups);
-  return select(unsqueeze(less(groups, size_scalar(graph, weights.size(0))), {1}), products, zeros);
+  const Value all = size_scalar(graph, count);
+  const Value last_end = slice_exactly(ends, 0, ends.size(0) - 1, 1);
+  ends = select(less(iota(graph, ends.shape(), 0), size_scalar(graph, ends.size(0) - 1)), minimum(ends, all), all);
+  const Value products = emit(graph, Op::GroupedMatMul, {rows, move_axis(weights, 1, 2), ends}, {}, zeros->type);
+  return select(less(iota(graph, {count, 1}, 0), last_end), products, zeros);
+}
+
+Value decompose_grouped_matmul(Value value) {
+  const Value rows = value.input(0);
+  const Value matrices = value.input(1);
+  const Value groups = run_of_each(value.input(2), rows.size(0));
+  return value.graph().assumptions().decide(at_most(rows.size(0), matrices.size(0)), false)
+             ? by_row(rows, matrices, groups)
+             : by_tile(rows, matrices, value.input(2), groups);
 }
 
 }  // namespace castiron

@@ -9,4 +9,6 @@ namespace castiron {
 // from ends[i - 1], or 0, up to ends[i]. Gives [count, width], with zeros for the rows after the last group.
 Value grouped_matmul(Value rows, Value weights, Value ends);
 
+Value decompose_grouped_matmul(Value value);
+
 }  // namespace castiron

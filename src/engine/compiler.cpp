@@ -125,6 +125,8 @@ VariantPtr Compiler::compile(Imported imported) {
     if (logs(LogLevel::Graph)) write_log(LogLevel::Graph, to_string(*graph));
     variant->executable =
         in_phase("building kernels", [&] { return backend_->compile(*graph, ties_of(imported)); });
+    if (logs(LogLevel::Graph) && backend_->wants_optimised())
+      write_log(LogLevel::Graph, variant->executable->listing());
     if (const size_t kept = variant->outputs.size(); graph->outputs().size() > kept)
       variant->executable =
           observing(std::move(variant->executable), *graph, kept, options_.quantization->calibrator);

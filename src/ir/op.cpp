@@ -51,7 +51,8 @@ std::string text_of(const Window& window) {
 }
 
 std::string text_of(const AttentionAttributes& attention) {
-  return text("scale {:g}{}{}", attention.scale, attention.causal ? ", causal" : "",
+  return text("scale {:g}{}{}{}", attention.scale, attention.cap > 0 ? text(", cap {:g}", attention.cap) : "",
+              attention.causal ? ", causal" : "",
               attention.zero_nan_rows      ? ", NaN rows give 0"
               : attention.zero_masked_rows ? ", masked rows give 0"
                                            : "");
@@ -132,11 +133,16 @@ bool is_well_typed_attention(const Node& node) {
   if (in.size() < 3 || !std::ranges::all_of(in, [](Value input) { return input.rank() == 4; })) return false;
   const Shape& q = in[0].shape();
   const Dim& keys = in[1].size(2);
+  const bool has_tiles = in.size() > 4 && in.back().dtype() == DType::UInt8;
+  if (has_tiles &&
+      in.back().shape() != Shape{q[0], q[1], ceil_div(q[2], MaskTile::size), ceil_div(keys, MaskTile::size)})
+    return false;
   return in[1]->type == Type{node.type.dtype, {q[0], q[1], keys, q[3]}} &&
          in[2]->type == Type{node.type.dtype, {q[0], q[1], keys, in[2].size(3)}} &&
          node.type.shape == Shape{q[0], q[1], q[2], in[2].size(3)} &&
-         (in.size() <= 3 || in[3]->type == Type{DType::Float32, {q[0], q[1], q[2], keys}}) &&
-         (in.size() <= 4 || in[4]->type == Type{DType::Bool, in[3].shape()});
+         (in.size() <= 3 || (in[3].shape() == Shape{q[0], q[1], q[2], keys} &&
+                             (in[3].dtype() == DType::Float32 || in[3].dtype() == node.type.dtype))) &&
+         (in.size() <= (has_tiles ? 5 : 4) || in[4]->type == Type{DType::Bool, in[3].shape()});
 }
 
 bool is_well_typed_constant(const Node& node) {
@@ -299,6 +305,13 @@ bool is_well_typed_quantized_matmul(const Node& node) {
          in[2]->type == Type{DType::Float32, {columns, count}} && in.back()->type == in[2]->type;
 }
 
+bool is_well_typed_grouped_matmul(const Node& node) {
+  const std::vector<Value>& in = node.inputs;
+  return in.size() == 3 && in[0].rank() == 2 && in[1].rank() == 3 && in[1].dtype() == node.type.dtype &&
+         in[1].size(2) == in[0].size(1) && in[2]->type == Type{DType::Int64, {in[1].size(0)}} &&
+         node.type.shape == Shape{in[0].size(0), in[1].size(1)};
+}
+
 bool keeps_float_type(const Node& node) {
   return is_float(node.type.dtype) && node.inputs[0]->type == node.type;
 }
@@ -354,6 +367,7 @@ constexpr OpInfo op_table[] = {
     {Op::IntegerMatMul, "integer_matmul", OpClass::Composite, own, is_well_typed_integer_product},
     {Op::IntegerConv, "integer_conv", OpClass::Composite, own, is_well_typed_integer_product},
     {Op::QuantizedMatMul, "quantized_matmul", OpClass::Composite, of_operand, is_well_typed_quantized_matmul},
+    {Op::GroupedMatMul, "grouped_matmul", OpClass::Composite, of_operand, is_well_typed_grouped_matmul},
 };
 
 static_assert(std::ranges::all_of(op_table,

@@ -61,7 +61,8 @@ enum class Op : uint8_t {
   RmsNorm,    // NormAttributes
   TopK,       // Function, Maximum or Minimum. As Sort, for float32 of which NaN is the largest
   // AttentionAttributes. (q, k, v) as [batch, heads, length, size]; maybe a float32 bias on the scores; and
-  // with it maybe a bool `kept`, false where the bias replaces the score instead of being added to it.
+  // with it maybe a bool `kept`, false where the bias replaces the score instead of being added to it. For a
+  // kernel of halves, lay_out_masks may give the bias their dtype, and add a uint8 MaskTile for each tile.
   Attention,
   // SegmentAttributes. (start, int64 segments [n] that are in range, table [rows, width]; maybe int64 picks
   // [n] below `rows`; and with them maybe weights [n]). For each i in order, row segments[i] of the result
@@ -77,6 +78,9 @@ enum class Op : uint8_t {
   // points like the scales). `a` by the transpose of (codes - zero points) * scales, where the codes may run
   // past k.
   QuantizedMatMul,
+  // (rows [count, k], matrices [groups, n, k], int64 ends [groups]). The rows from ends[i - 1], or 0, up to
+  // ends[i] by the transpose of matrix i. The last end is `count`, and none is greater.
+  GroupedMatMul,
 };
 
 using Axes = std::vector<int>;
@@ -136,7 +140,23 @@ struct AttentionAttributes {
   bool zero_nan_rows = false;
   // Whether `future_bias` replaces a score. If it is added, a NaN in the score survives.
   bool future_replaces = false;
+  // If positive, each scaled score becomes cap * tanh(score / cap) before it meets a mask.
+  double cap = 0;
   bool operator==(const AttentionAttributes&) const = default;
+};
+
+// What the masks do to a square of scores.
+struct MaskTile {
+  enum : uint8_t {
+    Hidden,  // each bias is minus infinity
+    Faint,   // none is above faint_bias()
+    Mixed,   //
+    Plain,   // they change nothing
+  };
+  static constexpr int64_t size = 64;
+
+  // An added bias that outweighs any score. In float16 the lowest number does, as larger scores would overflow.
+  static constexpr double faint_bias(DType dtype) { return dtype == DType::Float16 ? -65504 : -1e30; }
 };
 
 struct RecurrentAttributes {

@@ -2,10 +2,36 @@
 
 #include <algorithm>
 
+#include "builder/movement.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
 namespace castiron {
+
+namespace {
+
+// Attention over each half of the values' columns, if that has a kernel. It computes the scores twice, but stores none.
+Value in_halves(Value node, const Target& target) {
+  if (!node.is(Op::Attention) || !is_half(node.dtype()) || node.size(3).divisor() % 2 != 0) return {};
+  Shape shape = node.shape();
+  shape[3] = floor_div(shape[3], 2);
+  std::vector<Value> halves;
+  for (const Dim& start : {Dim(0), shape[3]}) {
+    std::vector<Value> operands = node->inputs;
+    operands[2] = slice_exactly(operands[2], 3, start, shape[3]);
+    halves.push_back(node.graph().add(Op::Attention, std::move(operands), node->attributes, {node.dtype(), shape}));
+  }
+  return target.has_kernel(*halves[0]) ? concat(halves, 3) : Value();
+}
+
+}  // namespace
+
+GraphPtr decompose_grouped_matmuls(const Graph& graph, const Target& target) {
+  return rewrite(graph, [&](Rewriter& rewriter, Value old) {
+    if (!old.is(Op::GroupedMatMul) || target.has_half_matmuls()) return Value();
+    return decompose(rewriter.copy(old, rewriter.inputs_of(old)));
+  });
+}
 
 GraphPtr decompose_for(const Graph& graph, const Target& target) {
   const auto lacks_kernel = [&](const Node& node) {
@@ -14,8 +40,9 @@ GraphPtr decompose_for(const Graph& graph, const Target& target) {
   const auto rule = [&](Rewriter& rewriter, Value old) {
     const Value anchor = old.is(Op::Result) ? old.input(0) : old;
     if (!lacks_kernel(*anchor)) return Value();
-    return decompose(rewriter.copy(anchor, rewriter.inputs_of(anchor)),
-                     old == anchor ? 0 : old->get<Position>().value);
+    const Value copy = rewriter.copy(anchor, rewriter.inputs_of(anchor));
+    const Value halves = in_halves(copy, target);
+    return halves ? halves : decompose(copy, old == anchor ? 0 : old->get<Position>().value);
   };
   GraphPtr result = remove_dead_code(graph);
   while (std::ranges::any_of(result->nodes(), lacks_kernel))

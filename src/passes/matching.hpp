@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.hpp"
+#include "ir/indexing.hpp"
 
 namespace castiron {
 
@@ -55,6 +56,15 @@ inline Value before_broadcasting(Value value) {
       value.is(Op::Reshape) && value.input(0).rank() < value.rank() &&
       std::equal(value.input(0).shape().rbegin(), value.input(0).shape().rend(), value.shape().rbegin());
   return prepends ? before_broadcasting(value.input(0)) : value;
+}
+
+// False if the element of `x` at `index` is plainly the same for every value of the variable.
+inline bool may_vary(Value x, Index index, const Dim& variable, int depth = 8) {
+  for (; is_view(x->op) && !is_intricate(index); x = x.input(0)) index = operand_index(*x, index);
+  if (!flatten(index, x.shape()).mentions(variable)) return false;
+  return depth == 0 || !is_pointwise(x->op) || std::ranges::any_of(x->inputs, [&](Value input) {
+           return may_vary(input, index, variable, depth - 1);
+         });
 }
 
 }  // namespace castiron

@@ -20,6 +20,8 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
   // No other pass, and no kernel, knows the narrow types.
   after("lower_narrow_types", lower_narrow_types(imported));
 
+  after("decompose_grouped_matmuls", decompose_grouped_matmuls(*graph, target));
+
   // Before folding, while weights are still as the source has them.
   QuantizedLayers unread;
   QuantizedLayers& layers = options.quantized_layers != nullptr ? *options.quantized_layers : unread;
@@ -64,6 +66,7 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
   after("reshape_convolutions", reshape_convolutions(*graph, target));
   after("fold_constants", fold_constants(*graph, evaluator));
   after("decompose_for", decompose_for(*graph, target));
+  after("lay_out_masks", lay_out_masks(*graph, target));
   after("fold_constants", fold_constants(*graph, evaluator));
   after("decompose_for", decompose_for(*graph, target));
   return graph;

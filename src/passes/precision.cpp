@@ -17,7 +17,7 @@ namespace {
 
 bool is_matmul_like(Value value) {
   return value.is(Op::MatMul) || value.is(Op::Conv) || value.is(Op::Attention) || value.is(Op::Recurrent) ||
-         value.is(Op::QuantizedMatMul);
+         value.is(Op::QuantizedMatMul) || value.is(Op::GroupedMatMul);
 }
 
 // How many of its first operands have its own dtype. Floats after those, such as an attention's bias or

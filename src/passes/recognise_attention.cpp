@@ -41,7 +41,7 @@ class Match {
     const Value q = by_heads(unscaled(first.input(0)), first);
     const Value k = by_heads(unscaled(first.input(1)), first);
     const Value v = by_heads(rewriter_[result.input(1)], result);
-    if (!std::isfinite(attributes_.scale)) return {};
+    if (!std::isfinite(attributes_.scale) || !std::isfinite(attributes_.cap)) return {};
     for (size_t i = modifiers_.size(); i-- > 0;) apply(modifiers_[i], i == 0);
     return reshape(attention(q, move_axis(k, 3, 2), v, bias_, attributes_, kept_), result.shape());
   }
@@ -116,10 +116,18 @@ class Match {
       if (const auto scaled = as_scaled(scores)) {
         attributes_.scale *= scaled->number;
         scores = scaled->value;
+      } else if (attributes_.cap > 0) {
+        break;
+      } else if (scores.is(Function::Tanh) && attributes_.scale > 0) {
+        attributes_.cap = attributes_.scale;
+        scores = scores.input(0);
       } else if (scores.is(Function::Add)) {
         const int side = leads_to_matmul(scores.input(0)) ? 0 : 1;
         add_bias(scores.input(1 - side));
         scores = scores.input(side);
+      } else if (scores.is(Function::Subtract)) {
+        modifiers_.push_back({.bias = scores.input(1), .factor = -attributes_.scale});
+        scores = scores.input(0);
       } else if (auto mask = as_mask(scores)) {
         mask->fill *= attributes_.scale;
         mask->replaces = true;

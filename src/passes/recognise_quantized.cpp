@@ -57,14 +57,6 @@ std::optional<Dequantized> as_dequantized(Value value, int depth = 8) {
   return std::nullopt;
 }
 
-bool may_vary(Value x, Index index, const Dim& variable, int depth = 8) {
-  for (; is_view(x->op) && !is_intricate(index); x = x.input(0)) index = operand_index(*x, index);
-  if (!flatten(index, x.shape()).mentions(variable)) return false;
-  return depth == 0 || !is_pointwise(x->op) || std::ranges::any_of(x->inputs, [&](Value input) {
-           return may_vary(input, index, variable, depth - 1);
-         });
-}
-
 // Whether a static `x` is plainly one number throughout each run of so many along an axis.
 bool repeats(Value x, int axis, int64_t run) {
   if (!x || run == 1) return true;

@@ -48,6 +48,22 @@ Value filter_rows(Value filters, const Target& target) {
   return reshape(target.row_alignment() > 1 || !is_constant(source) ? filters : source, shape);
 }
 
+Value pad_channels(Value x, int64_t multiple) {
+  Shape after(x.rank(), 0);
+  after.back() = mod(-x.size(-1), multiple);
+  return pad(x, Shape(x.rank(), 0), after, scalar_like(x, 0));
+}
+
+// Both operands gain zeros along a depth that is not aligned, if it is deep enough for tensor cores to matter.
+Value aligned_matmul(Value x, Value columns, const Target& target) {
+  const int64_t multiple = ceil_quotient(target.row_alignment(), byte_width(x.dtype()));
+  const auto shape = static_extents(columns.shape());
+  if (!is_half(x.dtype()) || !is_constant(view_base(columns)) || !shape || shape->size() != 2 || (*shape)[0] % multiple == 0 ||
+      std::ranges::min(*shape) < 32)
+    return matmul(x, columns);
+  return matmul(pad_channels(x, multiple), transpose(pad_channels(transpose(columns, {1, 0}), multiple), {1, 0}));
+}
+
 // Windows that do not overlap, 1x1 ones among them, are the rows of a plain matmul.
 Value as_matmul(const Convolution& conv, const Target& target) {
   const bool is_pointwise = conv.window.size == Extents{1, 1} && conv.window.padding == Shape{0, 0} &&
@@ -63,13 +79,7 @@ Value as_matmul(const Convolution& conv, const Target& target) {
   }
   filters = filter_rows(filters, target);
   const Value columns = transpose(filters, {1, 0});
-  return matmul(reshape(patches, {conv.result[0], conv.result[1], conv.result[2], filters.size(1)}), columns);
-}
-
-Value pad_channels(Value x, int64_t multiple) {
-  Shape after(x.rank(), 0);
-  after.back() = mod(-x.size(-1), multiple);
-  return pad(x, Shape(x.rank(), 0), after, scalar_like(x, 0));
+  return aligned_matmul(reshape(patches, {conv.result[0], conv.result[1], conv.result[2], filters.size(1)}), columns, target);
 }
 
 // Folds each block of stride by stride pixels into the channels, which turns the 3 of an image into 12.
@@ -185,7 +195,7 @@ int64_t channel_multiple(const Convolution& conv, const Target& target) {
 
 bool has_few_channels(const Convolution& conv, const Target& target) {
   const int64_t multiple = channel_multiple(conv, target);
-  return multiple > 1 && conv.x.size(-1).constant() < multiple;
+  return multiple > 1 && conv.x.size(-1).constant() < 2 * multiple;
 }
 
 bool is_dense(const Window& window) {
@@ -259,6 +269,7 @@ Value pool_by_planes(Convolution pool, const Target& target) {
 }
 
 Value improve(Rewriter& rewriter, Value old, const Target& target) {
+  if (old.is(Op::MatMul)) return aligned_matmul(rewriter[old.input(0)], rewriter[old.input(1)], target);
   if (!old.is(Op::Conv) && !old.is(Op::Pool)) return {};
   const Convolution conv{rewriter[old.input(0)], old.is(Op::Conv) ? rewriter[old.input(1)] : Value(),
                          old->get<Window>(), old.shape()};

@@ -120,11 +120,12 @@ std::vector<View> matmul_views(Value a, Value b, Storage& storage) {
           })};
 }
 
-// A mask for each score whose keys lie apart is stored again in order, once for all the kernels that read it,
-// and before it is broadcast.
-View mask_view(Value mask, Storage& storage) {
-  const Shape strides = look_through(mask, storage, 1).second.strides;
-  if (strides[2] != 0 && strides[3] != 0 && strides[3] != 1) {
+// A mask for each score whose keys lie apart, or whose rows could be aligned but are not, is stored again in
+// order, once for all the kernels that read it, and before it is broadcast.
+View mask_view(Value mask, int64_t alignment, Storage& storage) {
+  const View view = look_through(mask, storage, 1).second;
+  const bool could_align = mask.size(3).divisor() % alignment == 0 && !has_aligned_rows(view, alignment);
+  if (view.strides[2] != 0 && (could_align || (view.strides[3] != 0 && view.strides[3] != 1))) {
     Value small = mask;
     while (small.is(Op::Broadcast) || small.is(Op::Reshape)) small = small.input(0);
     storage.buffer_of(small);
@@ -168,19 +169,15 @@ std::vector<View> operand_views(Value anchor, KernelContract::Operands layout, c
   using Operands = KernelContract::Operands;
   if (layout == Operands::Matrices) return matmul_views(anchor.input(0), anchor.input(1), storage);
   const auto anything = [](View&) { return true; };
-  const int64_t alignment = ceil_quotient(target.row_alignment(), byte_width(anchor.dtype()));
-  const auto has_aligned_rows = [&](View& view) {
-    const auto is_aligned = [&](const Dim& step) { return step.divisor() % alignment == 0; };
-    return (view.strides[3] == 1 || view.shape[3] == 1) && is_aligned(view.offset) &&
-           std::all_of(view.strides.begin(), view.strides.end() - 1, is_aligned);
-  };
   std::vector<View> views;
   for (const Value operand : anchor->inputs) {
     if (layout == Operands::Heads) {
       const bool may_repeat = views.size() == 1 || views.size() == 2;
-      views.push_back(views.size() < 3 ? view_of(operand, storage, has_aligned_rows,
+      const int64_t alignment = ceil_quotient(target.row_alignment(), byte_width(operand.dtype()));
+      const auto is_aligned = [&](View& view) { return has_aligned_rows(view, alignment); };
+      views.push_back(views.size() < 3 ? view_of(operand, storage, is_aligned,
                                                  may_repeat ? repeated_heads(operand, storage) : 1)
-                                       : mask_view(operand, storage));
+                                       : mask_view(operand, alignment, storage));
     } else {
       views.push_back(views.empty() || layout == Operands::Dense ? view_of(operand, storage, is_dense)
                                                                  : view_of(operand, storage, anything));

@@ -33,6 +33,13 @@ bool follows_reduction(Value value, int depth = 8) {
   return std::ranges::any_of(value->inputs, [&](Value input) { return follows_reduction(input, depth - 1); });
 }
 
+// Whether it ends a chain of at least that many pointwise ops.
+bool ends_chain(Value value, int length) {
+  value = view_base(value);
+  return length == 0 || (is_pointwise(value->op) &&
+                         std::ranges::any_of(value->inputs, [&](Value input) { return ends_chain(input, length - 1); }));
+}
+
 bool is_never_zero(Value integers, const Index& index) {
   if (const auto number = uniform_value(integers)) return number->integer() != 0;
   const auto element = element_as_dim(integers, index);
@@ -165,6 +172,10 @@ class Fuser {
     if (!is_exclusive || demands.size() > 2) return false;
     if (std::ranges::any_of(demands, &Demand::gathered))
       return value.is(Op::Pad) || value.is(Op::Cast) || value.is(Op::Gather);
+    // As in a table of relative positions, which every image of a batch reads.
+    if (value.is(Op::Gather) && is_repeated &&
+        std::any_of(value->inputs.begin() + 1, value->inputs.end(), [](Value index) { return ends_chain(index, 8); }))
+      return false;
     const bool is_costly = (value.is(Op::Unary) || value.is(Op::Binary)) &&
                            info(value->get<Function>()).kind == FunctionClass::Costly;
     return !is_costly || !is_repeated || (epilogue_ == nullptr && follows_reduction(value));

@@ -53,7 +53,7 @@ MemoryPlan plan_memory(const Program& program, const Binding& binding) {
   std::vector<std::vector<Block>> expiring(program.kernels.size());  // by the step that uses them last
   Gaps gaps;
   MemoryPlan plan{std::vector<int64_t>(program.buffers.size())};
-  for (size_t step = 0; step < program.kernels.size(); ++step) {
+  for (size_t step = 0, expired = 0; step < program.kernels.size(); ++step) {
     for (const int buffer : program.kernels[step].buffers_written()) {
       if (program.buffers[buffer].kind != Buffer::Kind::Temporary) continue;
       const int64_t size =
@@ -62,7 +62,10 @@ MemoryPlan plan_memory(const Program& program, const Binding& binding) {
       expiring[last_use[buffer]].push_back({start, size});
       plan.size = std::max(plan.size, start + size);
     }
-    for (const Block& block : expiring[step]) gaps.give_back(block.start, block.size);
+    if (step + 1 < program.kernels.size() && program.kernels[step + 1].is_beside_previous) continue;
+    for (; expired <= step; ++expired) {
+      for (const Block& block : expiring[expired]) gaps.give_back(block.start, block.size);
+    }
   }
   return plan;
 }

@@ -1,5 +1,6 @@
 #include "schedule/program.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "support/text.hpp"
@@ -12,6 +13,12 @@ bool is_dense(const View& view) {
     if (view.shape[axis] != 1 && view.strides[axis] != stride) return false;
   }
   return view.offset == 0;
+}
+
+bool has_aligned_rows(const View& view, int64_t alignment) {
+  const auto is_aligned = [&](const Dim& step) { return step.divisor() % alignment == 0; };
+  return (view.strides.back() == 1 || view.shape.back() == 1) && is_aligned(view.offset) &&
+         std::all_of(view.strides.begin(), view.strides.end() - 1, is_aligned);
 }
 
 std::vector<int> Kernel::buffers_read() const {
@@ -47,6 +54,7 @@ std::string to_string(const Program& program) {
     for (const std::string& origin : kernel.origins) origins.push_back(quote(origin));
     printed += text("kernel {}: {} -> {}  # {}\n", position, kernel.kind(), buffer_text(kernel.loop.buffer),
                     join(origins));
+    if (kernel.is_beside_previous) printed += "  runs beside the kernel before\n";
     for (const View& view : kernel.operands) {
       printed += text("  reads {} as {} from {} by {}\n", buffer_text(view.buffer), view.shape, view.offset,
                       view.strides);

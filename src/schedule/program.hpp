@@ -35,6 +35,8 @@ struct View {
 
 // Whether it is row-major from the start of its buffer.
 bool is_dense(const View& view);
+// Whether each of its rows is contiguous, and starts at a multiple of so many elements.
+bool has_aligned_rows(const View& view, int64_t alignment);
 
 // Either a loop alone, or an anchor whose epilogue is the loop. By its KernelContract, an anchor's operands
 // are:
@@ -56,6 +58,8 @@ struct Kernel {
   // For a scatter that may work in place: the buffer in which it keeps the rows that it overwrites, so that
   // a run that fails can put them back.
   int undo_log = Instruction::none;
+  // Whether it may run at the same time as the kernel before it, and as all that that one may.
+  bool is_beside_previous = false;
   Loop loop;
   std::vector<std::string> origins;
   std::vector<int> nodes;  // of the graph, which it computes

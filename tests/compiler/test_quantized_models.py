@@ -194,6 +194,8 @@ def nbits(depth, columns, bits, block, dtype, has_zero_points=True, level=0):
         # Large enough to stay packed on a GPU.
         (2304, 459, 4, 32, np.float16, True, 0, 1e-3),
         (4224, 250, 8, 128, np.float16, False, 0, 1e-3),
+        (2112, 500, 8, 16, np.float16, True, 0, 1e-3),
+        (2560, 2300, 4, 512, np.float16, False, 0, 1e-3),
     ],
 )
 def test_matmul_nbits(depth, columns, bits, block, dtype, has_zero_points, level, limit, device):

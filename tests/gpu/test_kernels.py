@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16, finfo
 
 import castiron
 from tests.support.devices import needs_gpu, oracle, relative_error
@@ -21,6 +22,7 @@ pytestmark = needs_gpu
 # Queries, keys, and where each sequence's padding ends.
 LONG = ((2, 1100, [0, 1099]), (330, 700, [500]), (513, 513, [0, 200] * 10), (1500, 1500, [0] * 4))
 LOWEST = float(np.finfo(np.float32).min)
+FEW_ROWS = (1, 2, 5, 8, 9, 16, 17)
 # Batch, queries and keys.
 GROUPED = ((2, 1, 3000), (9, 200, 530))
 
@@ -38,9 +40,17 @@ LARGE = {
     "dense_shallow": (dense_layer, 72, 200, "Relu", (70000,)),
     "dense_wide": (dense_layer, 512, 2304, "Tanh", (700, 4000, 6300)),
     "dense_deep": (dense_layer, 3072, 768, "Identity", (1, 197, 4096, 6304)),
+    "few_rows": (dense_layer, 2048, 3001, "Relu", FEW_ROWS),
+    "few_rows_deep": (dense_layer, 14336, 300, "Identity", FEW_ROWS),
+    "few_rows_wide": (dense_layer, 584, 20011, "Tanh", FEW_ROWS),
     "dense_ragged": (dense_layer, 512, 4099, "Identity", (2100,)),
     "dense_in_bands": (dense_layer, 8192, 1408, "Relu", (1300, 1500)),
     "convolution": (convolution, 128, 256, (3, 3), "pads=[1,1,1,1]", ((1, (14, 14)), (33, (28, 27)))),
+    "narrow": (convolution, 96, 32, (3, 3), "pads=[1,1,1,1]", ((1, (9, 1)), (2, (200, 131)))),
+    "narrow_dilated": (convolution, 64, 64, (2, 3), "pads=[0,2,1,5], dilations=[1,3]", ((9, (70, 60)),)),
+    "narrow_volume": (convolution, 32, 24, (3, 3, 5), "pads=[1,1,2,1,1,2]", ((2, (20, 30, 41)),)),
+    "grouped": (convolution, 72, 168, (3, 3), "group=3, pads=[1,1,1,1], strides=[2,1]", ((5, (57, 30)),)),
+    "grouped_volume": (convolution, 48, 20, (3, 2, 3), "group=4, pads=[1,0,1,1,1,0]", ((2, (9, 10, 31)),)),
     "volume": (convolution, 72, 96, (3, 3, 3), "pads=[1,1,1,1,1,1]", ((1, (3, 7, 7)), (3, (17, 20, 19)))),
     "volume_beyond_tma": (convolution, 64, 8, (3, 1, 3), "dilations=[17,1,1]", ((2, (40, 5, 9)),)),
     "attention_stored_bias": (attention_with_a_stored_bias, 128, (0, 1, 2, 3), ((3, 520, 512), (1, 2, 1101))),
@@ -50,6 +60,7 @@ LARGE = {
     "attention_spread_evenly": (attention, 80, "causal", LOWEST, LONG),
     "attention_full": (attention, 40, "full", -np.inf, LONG[:3]),
     "attention_widest": (attention, 256, "causal", -np.inf, LONG[:3]),
+    "attention_in_halves": (attention, 512, "padded", -np.inf, LONG[:3]),
     "attention_grouped": (attention_with_grouped_heads, 2, 128, "K", GROUPED),
     "attention_fixed_keys": (attention_with_grouped_heads, 3, 96, 197, GROUPED),
 }
@@ -78,3 +89,21 @@ def test_large_kernel_is_close_to_float32(name, mode):
     engine = castiron.compile(graph, device="cuda", precision=precision, tune=tune)
     for feed, expected in zip(feeds, answers, strict=True):
         assert relative_error(engine.run(feed)["y"], expected["y"]) <= limit
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("fp16", np.float16), ("bf16", bfloat16)])
+@pytest.mark.parametrize(("depth", "width"), [(4096, 700), (896, 9001)])
+@pytest.mark.parametrize("mode", ["int8_weights", "fp8_weights", "int4_weights"])
+def test_packed_weights_are_multiplied_exactly(mode, depth, width, precision, dtype):
+    """So the result is the reference's for the same halves, but for one rounding."""
+    w = normal(1)(depth, width)
+    if mode == "int4_weights":  # on their grid, since the two devices may break a tie differently
+        levels = np.random.default_rng(1).permuted(np.tile(np.arange(32) % 16, (depth // 32, width, 1)), axis=2)
+        w = ((levels - np.round(5 * w[::32, :, None]) % 16) / 2 ** (1 + levels[..., :1] % 3)).transpose(0, 2, 1)
+    text = f"g (float[M,{depth}] x) => (float[M,{width}] y) {{ y = MatMul(x, w) }}"
+    source = model(text, w=w.reshape(depth, width).astype(np.float32))
+    engine = castiron.compile(source, device="cuda", precision=precision, quantize=mode)
+    x = normal(2)(16, depth).astype(dtype).astype(np.float32)
+    expected = castiron.compile(source, device="reference", quantize=mode)(x)
+    for rows in FEW_ROWS[:-1]:
+        np.testing.assert_allclose(engine(x[:rows]), expected[:rows], float(finfo(dtype).eps), 1e-2)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import castiron
 from tests.pytorch.checking import Fn, assert_same, check, moved, place_of
-from tests.support.devices import DEVICES, TUNED_DEVICES
+from tests.support.devices import DEVICES, TUNED_DEVICES, needs_gpu
 
 # A row at a time, one tile for each group, and several tiles; some with empty groups, or rows after the last.
 COUNTS = [
@@ -35,6 +35,26 @@ def test_grouped_rows_meet_their_own_matrices(is_transposed, device):
         *parts, rest = x.split([*own, len(x) - sum(own)])
         products = [part @ (w.T if is_transposed else w) for part, w in zip(parts, weights, strict=True)]
         assert_same(engine(*moved((x, ends), device)).cpu(), torch.cat([*products, torch.zeros_like(rest)]))
+
+
+@needs_gpu
+@pytest.mark.parametrize("tune", [False, True])
+@pytest.mark.parametrize(("groups", "depth", "width"), [(4, 72, 96), (70, 512, 768), (8, 1024, 416)])
+def test_grouped_halves_take_one_kernel(groups, depth, width, tune):
+    model = Fn(lambda m, x, ends: F.grouped_mm(x, m.w.mT, offs=ends), w=torch.randn(groups, width, depth))
+    model = model.cuda().bfloat16()
+    engine = None
+    for most in (40, 2, 900):
+        counts = torch.randint(most, (groups,)) * (torch.arange(groups) % 3 != 1) + (torch.arange(groups) == 2)
+        x, ends = torch.randn(int(counts.sum()) + 3, depth).cuda().bfloat16(), counts.cumsum(0).int().cuda()
+        engine = engine or castiron.compile(model, (x, ends), fallback=False, tune=tune)
+        *parts, rest = x.float().split([*counts.tolist(), 3])
+        products = [part @ w.float().T for part, w in zip(parts, model.w, strict=True)]
+        expected = torch.cat([*products, rest.new_zeros(3, width)])
+        assert_same(engine(x, ends).float(), expected, rtol=2**-8, atol=1e-3)
+    assert engine.report.kernel_kinds["grouped_matmul"] == 1
+    engine(x, ends.flip(0) - 50)  # which means nothing, but must stay within its tensors
+    engine.synchronize()
 
 
 @pytest.mark.parametrize("device", TUNED_DEVICES)

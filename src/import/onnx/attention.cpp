@@ -59,7 +59,8 @@ std::vector<Value> attention_op(const Call& call) {
   AttentionAttributes attributes{.scale = scale_of(call, q), .zero_masked_rows = static_cast<bool>(bias)};
   if (causal && !lengths)
     attributes = {attributes.scale, true, past_length, -INFINITY, attributes.zero_masked_rows};
-  const AttentionSteps steps = attend(q, k, v, bias, attributes, call.real("softcap", 0));
+  attributes.cap = call.real("softcap", 0);
+  const AttentionSteps steps = attend(q, k, v, bias, attributes);
   const int64_t mode = call.integer("qk_matmul_output_mode", 0);
   if (mode < 0 || mode > 3) fail(Fault::Model, "'qk_matmul_output_mode' must be 0 to 3, but is {}", mode);
   const Value shown = std::array{steps.scores, steps.capped, steps.biased, steps.weights}[mode];

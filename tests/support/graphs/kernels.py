@@ -244,3 +244,19 @@ def attention_with_grouped_heads(groups, size, keys, calls=((2, 1, 150), (1, 9, 
         {"q": r(n, 6, queries, size), "k": r(n, groups, length, size), "v": r(n, groups, length, size)}
         for n, queries, length in sizes
     ]
+
+
+@cases(wide=(520,), narrow=(3,))
+def scatters_side_by_side(width, counts=(1, 40, 700, 5000)):
+    """They share a launch, unless there are too many updates."""
+    m = model(f"""
+    g (float[R,{width}] a, float[R,{width}] b, int64[N,1] rows, float[N,{width}] x) => (float[R,{width}] y, float[R,{width}] z) {{
+        negative = Neg(x)
+        size = Abs(x)
+        y = ScatterND(a, rows, negative)
+        z = ScatterND(b, rows, size)
+    }}""")
+    r, picks = normal(8), np.random.default_rng(8)
+    calls = [picks.integers(0, 300, (count, 1)) for count in counts]
+    # ONNX leaves the order open, so updates to one row are alike.
+    return m, [{"a": r(300, width), "b": r(300, width), "rows": rows, "x": r(300, width)[rows[:, 0]]} for rows in calls]

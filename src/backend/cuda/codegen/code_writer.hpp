@@ -20,6 +20,7 @@ struct ArgumentLayout {
   std::vector<int> buffers;
   Shape sizes;
 
+  size_t words() const { return 2 + buffers.size() + sizes.size(); }
   // The words, with the addresses left to fill in.
   std::vector<int64_t> bind(int position, const Binding& binding) const;
   void fill_addresses(std::vector<int64_t>& words, const Frame& frame) const;

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "backend/cuda/codegen/code_writer.hpp"
+#include "ir/indexing.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron::cuda {
@@ -27,6 +28,20 @@ int lane_width(const Loop& loop, const Dim& lane) {
   return width;
 }
 
+// For a map that transposes: the variable along which a load is contiguous, where it strides along the last.
+std::optional<size_t> transposed_variable(const Loop& loop, int width) {
+  const auto is_below = [](const Dim& size, int64_t limit) { return size.is_constant() && std::abs(size.constant()) < limit; };
+  if (loop.reduces() || loop.outer.size() < 2 || is_below(extent_of(loop.outer.back()), int64_t{8} * width)) return std::nullopt;
+  for (const Instruction& instruction : loop.code) {
+    if (instruction.kind != Kind::Load) continue;
+    const Shape strides = split_linear(instruction.index, loop.outer).strides;
+    for (size_t i = 0; !is_below(strides.back(), 8) && i + 1 < strides.size(); ++i) {
+      if (strides[i] == 1 && !is_below(extent_of(loop.outer[i]), 8)) return i;
+    }
+  }
+  return std::nullopt;
+}
+
 // Everything about a loop's kernel that no size changes.
 class LoopCode {
  public:
@@ -34,7 +49,9 @@ class LoopCode {
       : by_columns(loop.reduces() && reduces_columns(loop)),
         lanes_are_inner_(loop.reduces() && !by_columns),
         writer_(make_writer(loop)) {
-    rows = iteration_count(writer_.loop().outer);
+    walked_ = writer_.loop().outer;
+    if (const auto across = transposed_variable(loop, writer_.width()); across && !getenv("K_NOTR")) walk_in_tiles(*across);
+    rows = iteration_count(walked_);
     steps = iteration_count(writer_.loop().inner);
     if (steps.is_constant() && steps.constant() <= (by_columns ? 32 : 4)) {
       fixed_team = 1;
@@ -48,7 +65,17 @@ class LoopCode {
     write(setting);
   }
 
-  std::string source(bool wide_indices) const { return writer_.preamble(wide_indices) + body_; }
+  // With no least number of blocks, the compiler would save registers by loading one step at a time.
+  std::string source(bool wide_indices) const {
+    return text(
+        "{}extern \"C\" __global__ void __launch_bounds__({}) kernel(const Arguments args, int chosen_team, "
+        "int chosen_spread) {{\n  const Index block = block_number<Index>(args.position);\n{}}}\n",
+        writer_.preamble(wide_indices), fixed_team == 0 ? "1024, 1" : std::to_string(std::max<int64_t>(fixed_team, 256)), body_);
+  }
+  // Of a map.
+  std::string as_function() const {
+    return text("{}__forceinline__ void run(const Arguments& args, u32 block) {{\n{}}}\n", writer_.preamble(false), body_);
+  }
   const ArgumentLayout& layout() const { return writer_.layout(); }
 
   bool by_columns;
@@ -63,15 +90,42 @@ class LoopCode {
     return {loop, variables.back(), lane_width(loop, variables.back()), false};
   }
 
+  // Neighbouring threads then cover a patch of both variables, so that neither loads nor stores waste their sectors.
+  void walk_in_tiles(size_t across) {
+    int id = 1 << 20;  // beyond the loop's own
+    const auto cut = [&](const Dim& whole, int64_t size) {
+      tiled_.push_back({whole, Dim::variable(id, ceil_div(extent_of(whole), size)), Dim::variable(id + 1, size)});
+      id += 2;
+      std::erase(walked_, whole);
+    };
+    const Dim other = walked_[across];
+    cut(Dim(walked_.back()), writer_.width() >= 4 ? 4 : 8);
+    cut(other, extent_of(other).is_constant() && extent_of(other).constant() < 32 ? 8 : 16);
+    walked_.insert(walked_.end(), {tiled_[1].tile, tiled_[0].tile, tiled_[1].within, tiled_[0].within});
+  }
+
+  // Gives whether the thread has a position of its own.
+  std::string define_outer_variables() {
+    writer_.define_variables(walked_, "place.row");
+    std::string is_active = "place.is_active";
+    for (const auto& [whole, tile, within] : tiled_) {
+      const std::string position = text("at{} * {} + at{}", tile.as_atom()->id, extent_of(within), within.as_atom()->id);
+      const std::string extent = writer_.size(extent_of(whole));
+      writer_.define_variables({whole}, text("min({}, {} - 1)", position, extent));
+      is_active += text(" && {} < {}", position, extent);
+    }
+    return is_active;
+  }
+
   void write(const Setting& setting) {
     const Loop& loop = writer_.loop();
     writer_.line("start_next_kernel();");
     writer_.line(fixed_team != 0 ? text("constexpr int team = {}, spread = 1;", fixed_team)
                                  : text("const int team = chosen_team, spread = {};",
                                         by_columns ? "chosen_spread" : "1"));
-    writer_.line(text("const Place<Index> place(block_number<Index>(args.position), {}, team, spread, {});",
+    writer_.line(text("const Place<Index> place(block, {}, team, spread, {});",
                       writer_.size(rows), fixed_team == 0 ? "gridDim.y" : "1"));
-    writer_.define_variables(loop.outer, "place.row");
+    const std::string is_active = define_outer_variables();
     for (int64_t step = 0; step < cached_steps_; ++step) {
       writer_.set_suffix(text("_{}", step));
       writer_.define_variables(loop.inner, text("min(place.member + {}, {})", step * fixed_team, steps - 1));
@@ -88,14 +142,9 @@ class LoopCode {
                             [&](const Dim& variable) { return mentions_id(loop.offset, variable); })) {
       for_each_step([&](const std::string& is_valid) { writer_.store("place.is_active && " + is_valid); });
     } else {
-      writer_.store("place.is_active && place.member == 0");
+      writer_.store(is_active + " && place.member == 0");
     }
-    // With no least number of blocks, the compiler would save registers by loading one step at a time.
-    body_ = text(
-        "extern \"C\" __global__ void __launch_bounds__({}) kernel(const Arguments args, int chosen_team, "
-        "int chosen_spread) {{\n{}}}\n",
-        fixed_team == 0 ? "1024, 1" : std::to_string(std::max<int64_t>(fixed_team, 256)),
-        writer_.take_body());
+    body_ = writer_.take_body();
   }
 
   // The writer's own variable for a group of lanes has the id of the one that indices mention.
@@ -200,16 +249,24 @@ class LoopCode {
     writer_.supply(instruction, totals);
   }
 
+  struct Tiled {
+    Dim whole;
+    Dim tile;
+    Dim within;
+  };
+
   bool lanes_are_inner_;
   CodeWriter writer_;
+  std::vector<Dim> walked_;  // the variables that a team's number stands for
+  std::vector<Tiled> tiled_;
   int64_t cached_steps_ = 0;
   std::string body_;
 };
 
-class LoopStep : public Step {
+class LoopStep : public Step, Part {
  public:
   LoopStep(const Loop& loop, int position, const Setting& setting)
-      : code_(loop, setting), position_(position), setting_(setting) {}
+      : code_(loop, setting), is_map_(!loop.reduces()), position_(position), setting_(setting) {}
 
   std::vector<std::string> sources() const override { return {code_.source(false)}; }
 
@@ -217,7 +274,22 @@ class LoopStep : public Step {
     return {{"generated", [&] { return plan(planner); }}};
   }
 
+  const Part* as_part() const override { return is_map_ ? this : static_cast<const Part*>(nullptr); }
+
  private:
+  std::string includes() const override { return ""; }
+  std::string definitions() const override { return code_.as_function(); }
+  size_t argument_words() const override { return code_.layout().words(); }
+
+  std::optional<Bound> bind(const Planner& planner) const override {
+    const int64_t rows = code_.rows.evaluate(planner.binding);
+    if (planner.wide_indices || rows > INT32_MAX / 2) return std::nullopt;
+    return Bound{rows, [this, words = code_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
+                   code_.layout().fill_addresses(words, frame);
+                   return words;
+                 }};
+  }
+
   Launch plan(const Planner& planner) const {
     const int64_t rows = code_.rows.evaluate(planner.binding);
     const int64_t steps = code_.steps.evaluate(planner.binding);
@@ -256,6 +328,7 @@ class LoopStep : public Step {
   }
 
   LoopCode code_;
+  bool is_map_;
   int position_;
   const Setting& setting_;
 };

@@ -11,14 +11,23 @@ constexpr const KernelProvider* all_providers[] = {
 #undef CASTIRON_PROVIDER
 };
 
-// Only the first step's kernels are compiled ahead. The others serve the sizes that it does not, and tuning.
+// Only the usual step's kernels are compiled ahead. Later ones serve the sizes that it does not, and tuning.
 class StepWithFallbacks : public Step {
  public:
   StepWithFallbacks(const Providers& providers, const Kernel& kernel, const Setting& setting) {
     for (const KernelProvider* provider : providers) steps_.push_back(provider->make(kernel, setting));
   }
 
-  std::vector<std::string> sources() const override { return steps_.front()->sources(); }
+  std::vector<std::string> sources() const override {
+    std::vector<std::string> all;
+    for (const auto& step : steps_) {
+      for (std::string& source : step->sources()) all.push_back(std::move(source));
+      if (step->serves_most_sizes()) break;
+    }
+    return all;
+  }
+
+  const Part* as_part() const override { return steps_.front()->as_part(); }
 
   std::vector<Candidate> candidates(const Planner& planner) const override {
     std::vector<Candidate> all;
@@ -39,8 +48,9 @@ Providers accepting(const Node& node, const DeviceModel& gpu) {
 }
 
 Providers serving(const Node& node, const Kernel& kernel, const Setting& setting) {
-  if (kernel.undo_log != Instruction::none) return {&scatter};
   Providers providers = accepting(node, setting.gpu);
+  if (kernel.undo_log != Instruction::none)
+    std::erase_if(providers, [](const KernelProvider* one) { return one != &direct_scatter && one != &scatter; });
   std::erase_if(providers, [&](const KernelProvider* one) {
     return one->suits != nullptr && !one->suits(kernel, setting);
   });

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "backend/cuda/codegen/joint_step.hpp"
 #include "backend/cuda/codegen/loop_step.hpp"
 #include "backend/cuda/runtime/device_recipes.hpp"
 #include "backend/cuda/runtime/fault_reporter.hpp"
+#include "schedule/horizontal_fusion.hpp"
 #include "support/error.hpp"
 
 namespace castiron::cuda {
@@ -33,6 +35,8 @@ CudaExecutable::CudaExecutable(const Graph& graph, Program scheduled, Shared& re
     orders[kernel.anchor_node] = providers[kernel.anchor_node].front()->weights.order;
   }
   constants = place_constants(program, orders, shared);
+  if (!getenv("K_NOJOIN")) // KNOB
+  fuse_horizontally(program, can_share_launch, most_joint_kernels);
   std::vector<std::string> sources;
   // So that a refit has nothing to compile.
   if (std::ranges::any_of(
@@ -41,10 +45,20 @@ CudaExecutable::CudaExecutable(const Graph& graph, Program scheduled, Shared& re
   for (const Kernel& kernel : program.kernels) {
     steps.push_back(kernel.anchor ? make_step_of(providers[kernel.anchor_node], kernel, setting)
                                   : make_loop_step(kernel.loop, setting.position_of(kernel), setting));
-    for (std::string& source : steps.back()->sources()) sources.push_back(std::move(source));
+  }
+  for (size_t first = 0, end = 1; first < steps.size(); first = end++) {
+    while (end < steps.size() && program.kernels[end].is_beside_previous) ++end;
+    if (end > first + 1) joint_steps[first] = make_joint_step(std::span(steps).subspan(first, end - first), &program.kernels[first]);
+    for (std::string& source : step_to_launch(first)->sources()) sources.push_back(std::move(source));
   }
   if (FaultReporter::is_needed(program)) sources.push_back(FaultReporter::source());
   shared.kernels.build(std::move(sources));
+}
+
+const Step* CudaExecutable::step_to_launch(size_t kernel) const {
+  if (program.kernels[kernel].is_beside_previous) return nullptr;
+  const auto joint = joint_steps.find(kernel);
+  return joint != joint_steps.end() ? joint->second.get() : steps[kernel].get();
 }
 
 std::unique_ptr<Runner> CudaExecutable::make_runner() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -32,12 +33,15 @@ class CudaExecutable : public Executable {
   std::vector<KernelSummary> kernels() const override { return summarise(program); }
   std::string listing() const override { return to_string(program); }
   std::span<const Tie> in_place() const override { return program.in_place; }
+  // Null if an earlier kernel's launch does this one's work.
+  const Step* step_to_launch(size_t kernel) const;
 
   Program program;
   Shared& shared;
   Setting setting;
   std::vector<std::shared_ptr<Constant>> constants;  // by buffer
   std::vector<std::unique_ptr<Step>> steps;
+  std::map<size_t, std::unique_ptr<Step>> joint_steps;  // by the first of the kernels that share a launch
 };
 
 std::unique_ptr<Runner> make_runner(const CudaExecutable& executable);

@@ -49,6 +49,7 @@ class CudaRunner : public Runner {
       for (const int id : kernel.buffers_written()) {
         if (program_.buffers[id].kind == Buffer::Kind::Output) tail_ = i;
       }
+      if (tail_ == i + 1 && tail_ < program_.kernels.size() && program_.kernels[tail_].is_beside_previous) tail_ = i;
     }
   }
 
@@ -266,8 +267,9 @@ class CudaRunner : public Runner {
       Plan made{plan_memory(program_, binding)};
       const Planner planner = planner_for(binding);
       for (size_t i = 0; i < program_.kernels.size(); ++i) {
-        made.launches.push_back(
-            first_candidate(executable_.steps[i]->candidates(planner), program_.kernels[i]));
+        const Step* step = executable_.step_to_launch(i);
+        made.launches.push_back(step != nullptr ? first_candidate(step->candidates(planner), program_.kernels[i])
+                                                : Launch{.enqueue = [](const Frame&) {}, .kernels = 0});
       }
       if (!std::ranges::all_of(made.launches, &Launch::is_capturable)) made.captures_left = 0;
       return made;
@@ -294,7 +296,9 @@ class CudaRunner : public Runner {
     driver().synchronize_stream(stream);
     const Planner planner = planner_for(binding);
     for (size_t i = 0; i < program_.kernels.size(); ++i) {
-      plan.launches[i] = fastest_candidate(executable_.steps[i]->candidates(planner), program_.kernels[i],
+      const Step* step = executable_.step_to_launch(i);
+      if (step == nullptr) continue;
+      plan.launches[i] = fastest_candidate(step->candidates(planner), program_.kernels[i],
                                            planner, executable_.shared.cache, trial_frame());
     }
     if (faults_) faults_->discard();
@@ -308,7 +312,11 @@ class CudaRunner : public Runner {
     driver().synchronize_stream(stream);
     const Ceilings ceilings = ceilings_of(device_, executable_.shared.options.allow_tf32);
     for (size_t i = 0; i < plan.launches.size(); ++i) {
-      const double seconds = time_launch(plan.launches[i], device_, trial_frame());
+      const Step& own = *executable_.steps[i];
+      const Launch alone = executable_.step_to_launch(i) == &own
+                               ? plan.launches[i]
+                               : first_candidate(own.candidates(planner_for(invocation.binding)), program_.kernels[i]);
+      const double seconds = time_launch(alone, device_, trial_frame());
       invocation.kernel_times->push_back(
           beside_roofline(seconds, program_, program_.kernels[i], invocation.binding, ceilings));
     }

@@ -1,5 +1,6 @@
 #include "backend/cuda/runtime/step.hpp"
 
+#include "support/arithmetic.hpp"
 #include "support/error.hpp"
 
 namespace castiron::cuda {
@@ -18,6 +19,13 @@ void Grid::launch(const Frame& frame, std::initializer_list<const void*> argumen
                             attributes + first,
                             (cluster > 1 ? 2U : 1U) - first};
   driver().launch(&config, function, const_cast<void**>(arguments.begin()), nullptr);
+}
+
+int64_t threads_to_be_alone(Handle function) {
+  int registers = 0;
+  driver().get_function_attribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function);
+  const int64_t warps = 4 * (512 / round_up(registers, 8));
+  return 32 * (warps / 2 + 1);
 }
 
 }  // namespace castiron::cuda

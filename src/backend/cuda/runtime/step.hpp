@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -64,6 +65,29 @@ struct Planner {
   Owned& dnn_handle;
 };
 
+// A step's work as a device function, `run(const Arguments&, u32 block)`, whose threads never wait for another warp.
+// Several such can share a launch.
+class Part {
+ public:
+  static constexpr int64_t block_threads = 256;
+
+  struct Bound {
+    int64_t threads;
+    // Gives the Arguments as words. It may first enqueue other work.
+    std::function<std::vector<int64_t>(const Frame&)> prepare;
+    std::function<void(const Frame&)> undo;  // as in a Launch
+  };
+
+  virtual ~Part() = default;
+
+  // The definitions go in a namespace of their own, after the includes.
+  virtual std::string includes() const = 0;
+  virtual std::string definitions() const = 0;
+  virtual size_t argument_words() const = 0;
+  // Nothing if these sizes need the step's other kernels.
+  virtual std::optional<Bound> bind(const Planner& planner) const = 0;
+};
+
 class Step {
  public:
   virtual ~Step() = default;
@@ -72,6 +96,9 @@ class Step {
   virtual std::vector<std::string> sources() const = 0;
   // The most promising first. They are valid while the planner is.
   virtual std::vector<Candidate> candidates(const Planner& planner) const = 0;
+  // If not, the next provider's kernels are compiled ahead too.
+  virtual bool serves_most_sizes() const { return true; }
+  virtual const Part* as_part() const { return nullptr; }
 };
 
 // One of our own kernels, with its launch sizes.
@@ -86,6 +113,11 @@ struct Grid {
   // wait_for_earlier_kernels() before it touches anything but constants.
   void launch(const Frame& frame, std::initializer_list<const void*> arguments) const;
 };
+
+// Blocks that start early go wherever there is room, even two to a multiprocessor while others have none.
+// With this many threads, a block takes over half of the registers, until its idle warps end and make way for
+// the next kernel.
+int64_t threads_to_be_alone(Handle function);
 
 // Bytes from the start of its buffer.
 inline int64_t byte_offset(const View& view, DType dtype, const Binding& binding) {

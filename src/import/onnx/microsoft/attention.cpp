@@ -179,7 +179,7 @@ Value attend_grouped(const Call& call, Value q, Value k, Value v, Value key, Val
     is_seen = binary(Function::And, is_seen, less(query - key, size_scalar(call.graph(), window)));
   const AttentionSteps steps =
       attend(q, k, v, hide_keys(call.optional_input(10), is_seen),
-             {.scale = scale_of(call, q), .zero_masked_rows = true}, call.real("softcap", 0), is_seen);
+             {.scale = scale_of(call, q), .zero_masked_rows = true, .cap = call.real("softcap", 0)}, is_seen);
   Value sink = call.integer("smooth_softmax", 0) == 1 ? scalar_like(v, 0) : Value();
   if (call.optional_input(11)) sink = reshape(call.input(11), {q.size(1), 1, 1});
   return merge_heads(sink ? attend_with_sink(steps, sink, v) : steps.result);

@@ -199,6 +199,7 @@ class PlannedAttention : public PlannedStep {
 
   void take_keys(const Head& head, Band& band, int64_t first, int64_t end) const {
     const int64_t size = v_.shape[3];
+    const double cap = attributes_.cap;
     const bool rows_share_bias = !attributes_.causal && (!bias_ || bias_->strides[2] == 0);
     for (int64_t key = first; key < end; key += chunk_) {
       const int64_t count = std::min(chunk_, end - key);
@@ -207,8 +208,9 @@ class PlannedAttention : public PlannedStep {
       for (int64_t row = 0; row < band.rows; ++row) {
         if (row == 0 || !rows_share_bias) fill_bias(head, band.first + row, key, count, padded);
         clear_replaced(head, band.first + row, key, count, padded, head.scores + row * chunk_);
+        if (cap > 0) rows_.squash(head.scores + row * chunk_, padded, static_cast<float>(attributes_.scale / cap));
         const float correction = rows_.exponentiate(head.scores + row * chunk_, head.bias_row, padded,
-                                                    static_cast<float>(attributes_.scale), band.softmax[row]);
+                                                    static_cast<float>(cap > 0 ? cap : attributes_.scale), band.softmax[row]);
         if (band.has_mixed && correction != 1)
           rows_.scale(head.mixed + row * size, size, correction, head.mixed + row * size);
       }

@@ -94,10 +94,14 @@ void scale(const float* from, int64_t count, float factor, float* to) {
   for (; i < count; ++i) to[i] = from[i] * factor;
 }
 
+void squash(float* scores, int64_t count, float factor) {
+  for (int64_t i = 0; i < count; i += lanes) store(tanh(load(scores + i) * splat(factor)), scores + i);
+}
+
 }  // namespace
 
 const RowKernels* own_row_kernels() {
-  static const RowKernels kernels{dot_rows<8>, add_rows<8>, exponentiate, scale};
+  static const RowKernels kernels{dot_rows<8>, add_rows<8>, exponentiate, scale, squash};
   return &kernels;
 }
 

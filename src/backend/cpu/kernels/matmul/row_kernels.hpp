@@ -24,6 +24,8 @@ struct RowKernels {
   float (*exponentiate)(float* scores, const float* bias, int64_t count, float scale,
                         RunningSoftmax& running);
   void (*scale)(const float* from, int64_t count, float factor, float* to);
+  // Replaces a whole number of vectors by tanh(them * factor).
+  void (*squash)(float* scores, int64_t count, float factor);
 };
 
 const RowKernels& row_kernels();

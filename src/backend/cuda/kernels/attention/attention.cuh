@@ -1,5 +1,5 @@
-// What the flash attention kernels share. The includer defines T, head_size, value_size, and the flags of
-// attention_preamble(). They keep a running maximum and total for each query, and never store scores.
+// What the flash attention kernels share. The includer defines all that is in
+// AttentionStep::preamble(). They keep a running maximum and total for each query, and never store scores.
 #pragma once
 
 #include "backend/cuda/kernels/attention/attention_params.hpp"
@@ -12,13 +12,19 @@ __forceinline__ Element* of_head(const AttentionOperand& operand, int batch, int
 
 __forceinline__ float minus_infinity() { return __uint_as_float(0xff800000u); }
 
+__forceinline__ float capped(const AttentionParams& in, float product) {
+  if constexpr (!has_cap) return product;
+  const float x = product * in.inner_scale;
+  return is_half<T> ? fmaf(-2, rough::gate(x * 2.88539008f), 1) : tanhf(x);
+}
+
 // What is added to a scaled score. Keys past the end get minus infinity.
-__forceinline__ float bias_at(const AttentionParams& in, const float* bias, int query, int key) {
+__forceinline__ float bias_at(const AttentionParams& in, const Stored<Bias>* bias, int query, int key) {
   if (key >= in.keys) return minus_infinity();
   float value = 0;
   if constexpr (has_bias)
-    value = bias[(bias_by_query ? min(query, in.queries - 1) * in.bias.row_stride : 0) +
-                 key * in.bias.column_stride];
+    value = from_stored<Bias>(bias[(bias_by_query ? min(query, in.queries - 1) * in.bias.row_stride : 0) +
+                 key * in.bias.column_stride]);
   return causal && key > query + in.causal_offset ? in.future_bias : value;
 }
 
@@ -38,24 +44,26 @@ struct Replaced {
     }
   }
 
-  // `group` is a constant multiple of 8, and `offset` is less than 8.
-  __forceinline__ float cleared(float score, const AttentionParams& in, int query, int group,
-                                int offset) const {
+  // `group` is a constant multiple of 8, and `offset` is less than 8. `is_kept` counts if it differs by query.
+  __forceinline__ float cleared(float score, const AttentionParams& in, int query, int group, int offset,
+                                bool is_kept) const {
+    const bool is_replaced = kept_by_query ? !is_kept : has_kept && (by_key[group / 32] >> (group % 32 + offset) & 1);
+    return is_replaced || (future_replaces && first + group + offset > query + in.causal_offset) ? 0 : score;
+  }
+
+  __forceinline__ float cleared(float score, const AttentionParams& in, int query, int group, int offset) const {
     const int key = first + group + offset;
-    bool is_replaced = has_kept && (by_key[group / 32] >> (group % 32 + offset) & 1);
-    if constexpr (kept_by_query) {
-      is_replaced = key >= in.keys ||
-                    !kept[min(query, in.queries - 1) * in.kept.row_stride + key * in.kept.column_stride];
-    }
-    return is_replaced || (future_replaces && key > query + in.causal_offset) ? 0 : score;
+    return cleared(score, in, query, group, offset,
+                   kept_by_query && key < in.keys &&
+                       kept[min(query, in.queries - 1) * in.kept.row_stride + key * in.kept.column_stride]);
   }
 };
 
-// The future matters to a query whose whole past is masked as heavily. A block skips it if all of its threads
-// agree.
-__forceinline__ bool may_skip_future(const AttentionParams& in, float largest) {
+// Keys under such a bias matter to a query whose other keys are masked as heavily. A block skips them if all of its
+// threads agree.
+__forceinline__ bool may_skip(const AttentionParams& in, float bias, float largest) {
   return in.unusual != nullptr && !in.unusual[threadIdx.x % AttentionParams::screen_blocks] &&
-         (in.future_bias == minus_infinity() || largest > in.future_bias / 2);
+         (bias == minus_infinity() || largest > bias / 2);
 }
 
 // What to subtract from scores: while all are minus infinity, subtracting that would give NaN.

@@ -28,21 +28,6 @@ __forceinline__ void copy_tile(u32 tile, const u16* from, i64 stride, int rows) 
   }
 }
 
-template <bool Transposed>
-__forceinline__ void load_matrices(u32 (&to)[4], u32 address) {
-  if constexpr (Transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address)
-                 : "memory");
-  }
-}
-
 template <int Value>
 struct Count {
   static constexpr int value = Value;
@@ -86,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
   const int batch = blockIdx.x / blocks / in.heads, head = blockIdx.x / blocks % in.heads;
   const int lane = threadIdx.x % 32, warp_row = threadIdx.x / 32 * 16;
   const int query = first_query + warp_row + lane / 4;
-  const float* bias = of_head<float>(in.bias, batch, head);
+  const Stored<Bias>* bias = of_head<Stored<Bias>>(in.bias, batch, head);
   const auto buffer_of = [&](int first) { return shared + (1 + first / tile_keys % 2 * 2) * tile_bytes; };
   const auto start_copy = [&](int first) {
     if (first < in.keys) {
@@ -147,7 +132,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
         float added = bias_by_query ? bias_at(in, bias, own_query, key) : i % 2 == 0 ? by_key.x : by_key.y;
         if (meets_future && key > own_query + in.causal_offset && key < in.keys) added = in.future_bias;
         scores[group][i] =
-            fmaf(replaced.cleared(scores[group][i], in, own_query, group * 8, lane % 4 * 2 + i % 2), in.scale,
+            fmaf(replaced.cleared(capped(in, scores[group][i]), in, own_query, group * 8, lane % 4 * 2 + i % 2), in.scale,
                  added);
       }
     }
@@ -173,7 +158,7 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
   };
   for (int first = 0; first < in.keys; first += tile_keys) {
     const bool is_future = causal && first >= first_query + block_queries + in.causal_offset;
-    if (__syncthreads_and(is_future && may_skip_future(in, fminf(rows[0].largest, rows[1].largest)))) break;
+    if (__syncthreads_and(is_future && may_skip(in, in.future_bias, fminf(rows[0].largest, rows[1].largest)))) break;
     start_copy(first + tile_keys);
     asm volatile("cp.async.wait_group 1;" ::: "memory");
     __syncthreads();

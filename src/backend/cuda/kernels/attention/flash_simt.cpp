@@ -16,7 +16,7 @@ class FlashSimt : public AttentionStep {
   // The tiles shrink as the heads widen, to fit the 99 KB of the smallest GPUs.
   int64_t widest() const { return std::max(head_size, value_size); }
   int64_t tile_keys() const { return widest() <= 64 ? 64 : widest() <= 128 ? 32 : 16; }
-  int64_t most_queries() const { return widest() <= 128 ? 64 : 32; }
+  int64_t most_queries() const { return widest() <= 128 ? 64 : widest() <= 256 ? 32 : 16; }
 
   std::string source(int64_t queries) const {
     return text(
@@ -44,9 +44,10 @@ class FlashSimt : public AttentionStep {
   }
 };
 
-// Whatever tensor cores can take is left to them.
-bool accepts(const Node& node, const DeviceModel& /*gpu*/) {
-  return is_attention_within(node, 256, false) && !is_attention_within(node, 128, true);
+// Whatever mma.sync can take is left to it. The widest heads only stand in for wgmma, at strides that TMA cannot read.
+bool accepts(const Node& node, const DeviceModel& gpu) {
+  return (is_attention_within(node, 256, false) || (gpu.has_wgmma && is_attention_within(node, 512, true))) &&
+         !is_attention_within(node, 128, true);
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(threads) kernel(const AttentionPara
   const int batch = blockIdx.x / blocks / in.heads, head = blockIdx.x / blocks % in.heads;
   const int part = threadIdx.x % 8, warp_row = threadIdx.x / 32 * 4 * thread_queries;
   const auto row_of = [&](int i) { return warp_row + 4 * i + threadIdx.x % 32 / 8; };
-  const float* bias = of_head<float>(in.bias, batch, head);
+  const Stored<Bias>* bias = of_head<Stored<Bias>>(in.bias, batch, head);
   wait_for_earlier_kernels();
   load_tile<head_size, head_groups>(memory.queries,
                                     of_head<Stored<T>>(in.q, batch, head) + first_query * in.q.row_stride,
@@ -66,7 +66,7 @@ extern "C" __global__ void __launch_bounds__(threads) kernel(const AttentionPara
     const bool has_rows = first_query + warp_row < in.queries;
     bool may_stop = causal && first >= first_query + block_queries + in.causal_offset;
 #pragma unroll
-    for (const float value : largest) may_stop = may_stop && may_skip_future(in, has_rows ? value : 0);
+    for (const float value : largest) may_stop = may_stop && may_skip(in, in.future_bias, has_rows ? value : 0);
     if (first > 0 && __syncthreads_and(may_stop)) break;
     load_tile<head_size, head_groups>(memory.keys,
                                       of_head<Stored<T>>(in.k, batch, head) + first * in.k.row_stride,
@@ -95,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(threads) kernel(const AttentionPara
       float top[] = {largest[i]};
 #pragma unroll
       for (int j = 0; j < thread_keys; ++j) {
-        scores[i][j] = fmaf(replaced.cleared(scores[i][j], in, query, 8 * j, part), in.scale,
+        scores[i][j] = fmaf(replaced.cleared(capped(in, scores[i][j]), in, query, 8 * j, part), in.scale,
                             bias_at(in, bias, query, first + 8 * j + part));
         top[0] = fmaxf(top[0], scores[i][j]);
       }

@@ -55,13 +55,10 @@ class FlashWgmma : public AttentionStep {
 
 FlashWgmma::FlashWgmma(const Kernel& attention, const Setting& given)
     : AttentionStep(attention, given),
-      // A bias for each score takes as many registers as the scores do.
-      tile_keys_(std::max(head_size, value_size) <= 128 && !has_bias_by_query() ? 128 : 64),
-      most_groups_(value_size <= 64    ? 4
-                   : value_size <= 128 ? 3
-                                       : 2) {
+      tile_keys_(std::max(head_size, value_size) <= 128 && (bias_by_query == nullptr || is_half(bias_dtype)) ? 128 : head_size <= 256 ? 64 : 32),
+      most_groups_(value_size <= 64 && bias_by_query == nullptr ? 4 : value_size <= 128 ? 3 : 2) {
   // A fixed number of keys is spread evenly over its tiles.
-  if (const Dim& keys = kernel.operands[1].shape[2]; keys.is_constant())
+  if (const Dim& keys = kernel.operands[1].shape[2]; keys.is_constant() && !has_tiles)
     tile_keys_ = round_up(ceil_quotient(keys.constant(), ceil_quotient(keys.constant(), tile_keys_)), 16);
   source_ = text(
       "{}constexpr int tile_keys = {}, most_groups = {};\n{}{}#include "
@@ -75,18 +72,22 @@ FlashWgmma::Layout FlashWgmma::lay_out(const BoundAttention& bound, int64_t grou
   const AttentionParams& in = bound.params;
   const int64_t blocks = bound.blocks(64 * groups) * split;
   const int64_t tiles = ceil_quotient(ceil_quotient(in.keys, tile_keys_), split);
-  const int64_t query_bytes = groups * panels(head_size) * 64 * 128;
+  // As MaskRows in wgmma_masks.cuh.
+  const int64_t bias_pitch = bias_by_query == nullptr ? 0 : is_half(bias_dtype) ? 2 * tile_keys_ + 16 : 4 * tile_keys_ + 32;
+  const int64_t mask_bytes = 64 * (bias_pitch + (kept_by_query != nullptr ? tile_keys_ + 16 : 0));
+  const int64_t query_bytes = groups * (panels(head_size) * 64 * 128 + mask_bytes);
+  const int64_t overhead = block_overhead_bytes + (has_tiles ? 2 * AttentionParams::most_ordered_tiles : 0);
   const int64_t stage_bytes = (panels(head_size) + panels(value_size)) * tile_keys_ * 128;
   const int64_t result_bytes = groups * 64 * (value_size + 8) * 4;
   const int64_t least_bytes = std::max(query_bytes + std::min<int64_t>(tiles, 2) * stage_bytes, result_bytes);
   const int64_t fitting =
-      std::min(most_groups_ / groups, setting.gpu.shared_bytes / (least_bytes + block_overhead_bytes));
+      std::min(most_groups_ / groups, setting.gpu.shared_bytes / (least_bytes + overhead));
   if (fitting == 0) return {};
   const int64_t processors =
       setting.gpu.multiprocessors - (split > 2 ? 3 * split : 0);  // clusters pack imperfectly
   const int64_t load = ceil_quotient(blocks, processors);
   const int64_t residents = std::min(fitting, load);
-  const int64_t room = setting.gpu.shared_bytes / residents - block_overhead_bytes;
+  const int64_t room = setting.gpu.shared_bytes / residents - overhead;
   Layout layout{
       groups, split,
       std::min({(room - query_bytes) / stage_bytes, tiles, int64_t{AttentionParams::most_wgmma_stages}})};
@@ -114,7 +115,8 @@ FlashWgmma::Layout FlashWgmma::lay_out(const BoundAttention& bound, int64_t grou
 
 std::vector<Candidate> FlashWgmma::own_candidates(const Planner& planner, const BoundAttention& bound) const {
   const AttentionParams& in = bound.params;
-  if (!fits_tma(in.q, in.queries) || !fits_tma(in.k, in.keys) || !fits_tma(in.v, in.keys)) {
+  if (!fits_tma(in.q, in.queries) || !fits_tma(in.k, in.keys) || !fits_tma(in.v, in.keys) ||
+      (has_tiles && in.keys > tile_keys_ * AttentionParams::most_ordered_tiles)) {
     return {};
   }
   std::vector<Layout> layouts;
@@ -139,13 +141,27 @@ std::vector<Candidate> FlashWgmma::own_candidates(const Planner& planner, const 
 Launch FlashWgmma::plan(const Planner& planner, const BoundAttention& bound, const Layout& layout) const {
   const Grid grid{planner.kernels.function(source_), bound.blocks(64 * layout.groups), 128 * layout.groups,
                   layout.shared_bytes, layout.split};
+  // In a decoding step, as many keys as take a third of L2.
+  const AttentionParams& sizes = bound.params;
+  const int64_t key_bytes = 2 * (head_size + value_size) * bound.batch * sizes.heads / sizes.k.group;
+  const auto prefetched_keys = static_cast<int>(
+      sizes.queries <= 16 && !getenv("K_NOPF") ? std::min<int64_t>(sizes.keys, setting.gpu.l2_bytes / 3 / key_bytes) : 0);
   return {[=, this, stages = static_cast<int>(layout.stages)](const Frame& frame) {
     const AttentionParams in = bound.in(frame);
     const TensorMap q = heads_map(in.q, head_size, in.queries, in.heads, bound.batch, 64);
     const TensorMap k = heads_map(in.k, head_size, in.keys, in.heads, bound.batch, tile_keys_);
     const TensorMap v = heads_map(in.v, value_size, in.keys, in.heads, bound.batch, tile_keys_);
-    grid.launch(frame, {&q, &k, &v, &in, &stages});
+    grid.launch(frame, {&q, &k, &v, &in, &stages, &prefetched_keys});
   }};
+}
+
+// Some strides of the other operands do not suit it either, but only a plan knows those.
+bool has_aligned_masks(const Kernel& kernel, const Setting& setting) {
+  const Shape& scores = kernel.operands.size() > 3 ? kernel.operands[3].shape : kernel.result.shape;
+  return std::all_of(kernel.operands.begin() + 3, kernel.operands.end(), [&](const View& mask) {
+    const int64_t width = byte_width(setting.program.buffers[mask.buffer].dtype);
+    return mask.shape != scores || (mask.strides[2] == 0 && width != 2) || has_aligned_rows(mask, 16 / width);
+  });
 }
 
 }  // namespace
@@ -153,9 +169,8 @@ Launch FlashWgmma::plan(const Planner& planner, const BoundAttention& bound, con
 const KernelProvider flash_attention_wgmma{
     .contract = attention_contract,
     .accepts = [](const Node& node,
-                  const DeviceModel& gpu) { return gpu.has_wgmma && is_attention_within(node, 256, true); },
-    .suits = [](const Kernel&,
-                const Setting&) { return true; },  // but for some strides, which only a plan knows
+                  const DeviceModel& gpu) { return gpu.has_wgmma && is_attention_within(node, 512, true); },
+    .suits = has_aligned_masks,
     .make = make_step<FlashWgmma>};
 
 }  // namespace castiron::cuda

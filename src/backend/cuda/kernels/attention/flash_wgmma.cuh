@@ -3,9 +3,11 @@
 // Tiles: 64 queries for each of up to four warpgroups, by up to 128 keys.
 // Pipeline: TMA fills a ring of up to four stages of keys and values for the whole block. While one warpgroup
 // works on its softmax, another's matmuls run. The blocks of a cluster split the keys, as in flash decoding.
+// Tiles that a mask hides are skipped.
 //
 // The includer also defines tile_keys, most_groups, score() and mix().
 #include "backend/cuda/kernels/attention/mma.cuh"
+#include "backend/cuda/kernels/attention/wgmma_masks.cuh"
 #include "backend/cuda/kernels/hopper/hopper.cuh"
 
 // A row of 128 bytes holds 64 elements, so wider heads lie in several panels. TMA pads with
@@ -16,7 +18,6 @@ constexpr int key_bytes = head_panels * key_panel_bytes, value_bytes = value_pan
 constexpr int most_stages = AttentionParams::most_wgmma_stages;
 constexpr float log2_e = 1.44269504f;
 
-using Scores = float[tile_keys / 2];
 using Sums = float[value_size / 2];
 
 template <int Panels, int PanelBytes>
@@ -31,87 +32,19 @@ __forceinline__ void copy_rows(u32 to, const TensorMap& map, int row, int2 head_
   }
 }
 
+template <int Panels>
+__forceinline__ void prefetch_rows(const TensorMap& map, int row, int2 head_and_batch) {
+#pragma unroll
+  for (int panel = 0; panel < Panels; ++panel) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(panel * 64), "r"(row),
+                 "r"(head_and_batch.x), "r"(head_and_batch.y));
+  }
+}
+
 // An operand's map has a size of 1 along an axis that is broadcast.
 __forceinline__ int2 place_in(const AttentionOperand& operand, int batch, int head) {
   return {operand.head_stride == 0 ? 0 : int(head / operand.group), operand.batch_stride == 0 ? 0 : batch};
 }
-
-// A thread holds two columns of every 8, in two rows 8 apart: element i is in row i / 2 % 2.
-__forceinline__ int column_of(int i) { return i / 4 * 8 + i % 2; }
-
-// A bias for each of a thread's scores in one tile. They are loaded while the MMAs that make those scores
-// run.
-struct ScoreBiases {
-  float own[bias_by_query ? tile_keys / 2 : 1];
-
-  __forceinline__ ScoreBiases(const AttentionParams& in, const float* bias, int query, int first) {
-    if constexpr (bias_by_query) {
-      const int left = first + threadIdx.x % 4 * 2;
-      const bool reads_pairs = first + tile_keys <= in.keys && in.bias.column_stride == 1 &&
-                               in.bias.row_stride % 2 == 0 && reinterpret_cast<u64>(bias) % 8 == 0;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const float* row = bias + min(query + 8 * half, in.queries - 1) * in.bias.row_stride;
-        if (reads_pairs) {
-#pragma unroll
-          for (int group = 0; group < tile_keys / 8; ++group) {
-            const float2 pair = *reinterpret_cast<const float2*>(row + left + 8 * group);
-            own[4 * group + 2 * half] = pair.x, own[4 * group + 2 * half + 1] = pair.y;
-          }
-        } else {
-#pragma unroll
-          for (int i = 0; i < tile_keys / 4; ++i) {
-            const int key = left + i / 2 * 8 + i % 2;
-            own[i / 2 * 4 + 2 * half + i % 2] =
-                key < in.keys ? row[key * in.bias.column_stride] : minus_infinity();
-          }
-        }
-      }
-    }
-  }
-};
-
-// One tile's biases by key, spread over a warp's lanes.
-struct KeyBiases {
-  float own[(tile_keys + 31) / 32];
-
-  __forceinline__ KeyBiases(const AttentionParams& in, const float* bias, int first) {
-#pragma unroll
-    for (int i = 0; i < (tile_keys + 31) / 32; ++i) {
-      const int key = first + min(32 * i + threadIdx.x % 32, tile_keys - 1);
-      own[i] = key >= in.keys               ? minus_infinity()
-               : has_bias && !bias_by_query ? bias[key * in.bias.column_stride]
-                                            : 0;
-    }
-  }
-
-  __forceinline__ bool are_zero() const {
-    bool is_zero = !bias_by_query;
-#pragma unroll
-    for (const float value : own) is_zero &= value == 0;
-    return __all_sync(~0u, is_zero);
-  }
-
-  __forceinline__ void apply(Scores& scores, const AttentionParams& in, const ScoreBiases& by_score,
-                             const Replaced<tile_keys>& replaced, int query, int first) const {
-    const int left = threadIdx.x % 4 * 2;
-    const int last_past = query + in.causal_offset - first - left, end = in.keys - first - left;
-#pragma unroll
-    for (int pair = 0; pair < tile_keys / 4; ++pair) {
-      const int top = pair / 2 * 4 + pair % 2, column = column_of(top);
-      const float by_key = bias_by_query ? 0 : __shfl_sync(~0u, own[column / 32], column % 32 + left);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const float added = causal && column > last_past + 8 * half && column < end ? in.future_bias
-                            : bias_by_query ? by_score.own[top + 2 * half]
-                                            : by_key;
-        float& score = scores[top + 2 * half];
-        score = fmaf(replaced.cleared(score, in, query + 8 * half, column / 8 * 8, column % 8 + left),
-                     in.scale, added);
-      }
-    }
-  }
-};
 
 struct Softmax {
   float largest[2] = {minus_infinity(), minus_infinity()};
@@ -218,7 +151,8 @@ __forceinline__ void store_results(const AttentionParams& in, const u16* v, u16*
 
 extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
     kernel(const __grid_constant__ TensorMap q_map, const __grid_constant__ TensorMap k_map,
-           const __grid_constant__ TensorMap v_map, const __grid_constant__ AttentionParams in, int stages) {
+           const __grid_constant__ TensorMap v_map, const __grid_constant__ AttentionParams in, int stages,
+           int prefetched_keys) {
   // For each stage, the arrival of its keys and of its values; then that of the queries.
   __shared__ u64 barriers[2 * most_stages + 1];
   __shared__ u32 readers[most_stages];
@@ -230,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
   const int rows = min(64 * groups, in.queries - first_query), warp_query = first_query + 16 * warp;
   const u32 queries = aligned_shared_memory(), ring = queries + groups * head_panels * query_panel_bytes;
   const u32 arrived = shared_address(barriers), queries_arrived = arrived + 16 * most_stages;
-  const float* bias = of_head<float>(in.bias, batch, head);
+  const Stored<Bias>* bias = of_head<Stored<Bias>>(in.bias, batch, head);
   const int2 q_place = place_in(in.q, batch, head), k_place = place_in(in.k, batch, head),
              v_place = place_in(in.v, batch, head);
   const auto start_copy = [&](int first, int stage) {
@@ -243,6 +177,12 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
   if (threadIdx.x <= 2 * most_stages) make_barrier(arrived + 8 * threadIdx.x, 1);
   if (threadIdx.x < most_stages) readers[threadIdx.x] = 0;
   if (threadIdx.x == 32) prefetch_map(q_map), prefetch_map(k_map), prefetch_map(v_map);
+  // A cache comes from memory, and L2 stays coherent with whatever the kernels before still write to it.
+  if (threadIdx.x == 64) {
+#pragma unroll 1
+    for (int first = blockIdx.y * tile_keys; first < prefetched_keys; first += gridDim.y * tile_keys)
+      prefetch_rows<head_panels>(k_map, first, k_place), prefetch_rows<value_panels>(v_map, first, v_place);
+  }
   __syncthreads();
   wait_for_earlier_kernels();
   if (threadIdx.x == 32) {
@@ -253,23 +193,34 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
     }
   }
 
+  __shared__ TileOrder order;
+  if constexpr (has_tiles) {
+    if (warp == 0) order.sort(in, of_head<u8>(in.tiles, batch, head), first_query, rows);
+    __syncthreads();
+  }
+  const ScoreMasks masks{static_cast<u8*>(__cvta_shared_to_generic(ring + stages * (key_bytes + value_bytes))) +
+                         warp * ScoreMasks::bytes};
+  const auto start_masks = [&](int place) {
+    if (warp_query < in.queries && !order.is_plain(place, warp / 4))
+      masks.start_copy(in, batch, head, warp_query, order.first_key(place));
+  };
+
   Sums sums = {};
   Softmax softmax;
   const int stride = gridDim.y * tile_keys;
-  int first = blockIdx.y * tile_keys, stage = 0, phase = 0;
+  int place = blockIdx.y * tile_keys, stage = 0, phase = 0;
   // The keys that some query may see come first. The others are needed only if a row has found no weight.
-  for (int end = causal && in.unusual != nullptr ? min(in.keys, first_query + rows + in.causal_offset)
-                                                 : in.keys;
-       ; end = in.keys) {
+  for (int end = min(in.keys, has_tiles ? order.seen * tile_keys : end_of_past(in, first_query + rows));; end = in.keys) {
     if (threadIdx.x == 0) {
 #pragma unroll 1
-      for (int i = 0; i < stages && first + i * stride < end; ++i)
-        start_copy(first + i * stride, stage + i - (stage + i < stages ? 0 : stages));
+      for (int i = 0; i < stages && place + i * stride < end; ++i)
+        start_copy(order.first_key(place + i * stride), stage + i - (stage + i < stages ? 0 : stages));
     }
     __syncwarp();
-    for (; first < end; first += stride) {
+    if (place < end) start_masks(place);
+    for (; place < end; place += stride) {
+      const int first = order.first_key(place);
       const KeyBiases biases(in, bias, first);
-      const ScoreBiases by_score(in, bias, warp_query + threadIdx.x % 32 / 4, first);
       const u32 keys = ring + stage * (key_bytes + value_bytes);
       const u64 q = describe(queries + warp / 4 * head_panels * query_panel_bytes), k = describe(keys);
       Scores scores;
@@ -286,12 +237,15 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
       pin(scores);
 
       if (warp_query < in.queries) {
-        const bool meets_future = causal && first + tile_keys > warp_query + in.causal_offset + 1;
-        const bool is_plain = biases.are_zero() && !has_kept && !meets_future && in.scale > 0;
+#pragma unroll
+        for (float& score : scores) score = capped(in, score);
+        const bool is_plain = has_tiles ? order.is_plain(place, warp / 4)
+                                        : biases.are_zero() && !has_kept && !meets_future(in, warp_query, first) && in.scale > 0;
         if (!is_plain) {
-          biases.apply(scores, in, by_score, {in, of_head<u8>(in.kept, batch, head), first},
-                       warp_query + threadIdx.x % 32 / 4, first);
+          masks.apply(scores, in, biases, {in, of_head<u8>(in.kept, batch, head), first},
+                      warp_query + threadIdx.x % 32 / 4, first);
         }
+        if (place + stride < end) start_masks(place + stride);
         softmax.absorb(scores, is_plain ? in.scale : 1, sums);
       }
       u32 weights[tile_keys / 4];
@@ -311,16 +265,17 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
       pin(sums);
 
       // The last warp to be done with a stage refills it.
-      if (first + stages * stride < end && threadIdx.x % 32 == 0 &&
+      if (place + stages * stride < end && threadIdx.x % 32 == 0 &&
           atomicInc(&readers[stage], 4 * groups - 1) == 4 * groups - 1) {
-        start_copy(first + stages * stride, stage);
+        start_copy(order.first_key(place + stages * stride), stage);
       }
       __syncwarp();
       if (++stage == stages) stage = 0, phase ^= 1;
     }
-    if (!causal || first >= in.keys) break;
+    if (!(causal || has_tiles) || place >= in.keys) break;
+    const float hiding_bias = has_tiles && order.has_faint ? in.faint_bias : causal ? in.future_bias : minus_infinity();
     const float least = fminf(softmax.largest[0], softmax.largest[1]);
-    if (__syncthreads_and(may_skip_future(in, warp_query < in.queries ? least : 0))) break;
+    if (__syncthreads_and(may_skip(in, hiding_bias, warp_query < in.queries ? least : 0))) break;
   }
   wait_for(queries_arrived, 0);
   store_results(in, of_head<u16>(in.v, batch, head),

@@ -8,6 +8,5 @@
 // totals[0], and the lower in totals[2]. The weights are taken as rounded, so that the shares come to
 // exactly 1.
 __forceinline__ void add_weights(float (&totals)[4], const u32* weights) {
-  constexpr u32 ones = same<T, f16> ? 0x3c003c00 : 0x3f803f80;
-  multiply(totals, weights, ones, ones);
+  multiply(totals, weights, pair_of_ones, pair_of_ones);
 }

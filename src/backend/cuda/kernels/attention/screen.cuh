@@ -1,5 +1,5 @@
-// Looks over the keys and values before a causal attention. A NaN survives a weight of zero, and a mask that
-// is added, so the future may be skipped only if there is none. Each block leaves one flag.
+// Looks over the keys and values before an attention with hidden keys. A NaN survives a weight of zero, and a mask that
+// is added, so those may be skipped only if there is none. Each block leaves one flag.
 #include "backend/cuda/kernels/attention/attention.cuh"
 
 template <int Size>
@@ -24,6 +24,6 @@ __forceinline__ bool has_unusual(const AttentionParams& in, const AttentionOpera
 extern "C" __global__ void __launch_bounds__(1024) kernel(const AttentionParams in, int batches) {
   wait_for_earlier_kernels();
   bool found = has_unusual<value_size>(in, in.v, batches);
-  if constexpr (!future_replaces) found |= has_unusual<head_size>(in, in.k, batches);
+  if constexpr (!future_replaces || has_tiles) found |= has_unusual<head_size>(in, in.k, batches);
   in.unusual[blockIdx.x] = __syncthreads_or(found) != 0;
 }

@@ -70,12 +70,15 @@ struct Finisher {
 
   const Arguments& args;
   const WgmmaParams& params;
-  int row, column;
+  int row, column, end_row;
   Fetched fetched[packs];
+  int stored_rows[2 * slabs];  // where the taps share a step
 
   __forceinline__ int first_row(int pack) const { return row + pack / slab_packs * 64 + pack % 2 * 8; }
   __forceinline__ int first_column(int pack) const { return column + pack % slab_packs / 2 * 32; }
-  __forceinline__ int row_of(int pack) const { return first_row(pack) + threadIdx.x % 32 / 4; }
+  __forceinline__ int row_of(int pack) const {
+    return taps > 1 ? stored_rows[pack / slab_packs * 2 + pack % 2] : first_row(pack) + threadIdx.x % 32 / 4;
+  }
   __forceinline__ int column_of(int pack) const { return first_column(pack) + threadIdx.x % 4 * 8; }
   // A tile that has moved back leaves the columns that it then shares to the tile before.
   __forceinline__ bool has_column(int at) const {
@@ -83,7 +86,7 @@ struct Finisher {
                             : at < params.columns;
   }
   __forceinline__ bool is_mine(int pack) const {
-    return owns(pack) && row_of(pack) < params.rows && has_column(column_of(pack));
+    return owns(pack) && row_of(pack) < end_row && has_column(column_of(pack));
   }
 
   template <int First, int End>
@@ -94,7 +97,14 @@ struct Finisher {
             fetched[pack]);
     }
   }
-  __forceinline__ void start() { fetch_packs<0, started(0)>(); }
+  __forceinline__ void start() {
+#pragma unroll
+    for (int i = 0; taps > 1 && i < 2 * slabs; ++i) {
+      const u32 pixel = first_row(i / 2 * slab_packs + i % 2) + threadIdx.x % 32 / 4, line = pixel / params.output[0];
+      stored_rows[i] = pixel - line * params.output[0] < params.output[0] - reach ? pixel - line * reach : end_row;
+    }
+    fetch_packs<0, started(0)>();
+  }
 
   // Without aligned rows, a pack goes through shared memory so that the warp's lanes store neighbouring
   // columns.
@@ -116,7 +126,7 @@ struct Finisher {
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      if (first_row(pack) + i < params.rows && has_column(at_column))
+      if (first_row(pack) + i < end_row && has_column(at_column))
         finish(args, first_row(pack) + i, at_column, operands[i], &mine[i]);
     }
   }

@@ -29,21 +29,13 @@ TensorMap weights_map(Address address, uint64_t columns, uint64_t depth, unsigne
   return tiled_map({address, sizes, strides}, std::array{64U, 2U, 4U, 4U, box_columns / 32});
 }
 
-// Blocks that start early go wherever there is room, even two to a multiprocessor while others have none.
-// With this many threads, a block takes over half of the registers, until its idle warps end and make way for
-// the next kernel.
-int64_t threads_to_be_alone(Handle function) {
-  int registers = 0;
-  driver().get_function_attribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function);
-  const int64_t warps = 4 * (512 / round_up(registers, 8));
-  return 32 * (warps / 2 + 1);
-}
-
 int upper_corner(const Geometry::Axis& axis) { return narrow(axis.padding_after() - axis.reach()); }
 
 // TMA has 8 bits for each corner and offset of an image, and 5 for those of a volume.
+int64_t corner_limit(const Geometry& conv) { return conv.depth ? 16 : 128; }
+
 bool fits_tma(const Geometry& conv) {
-  const int64_t limit = conv.depth ? 16 : 128;
+  const int64_t limit = corner_limit(conv);
   return std::ranges::all_of(conv.axes(), [&](const Geometry::Axis& axis) {
     return std::abs(axis.padding) < limit && std::abs(upper_corner(axis)) < limit && axis.stride <= 8 &&
            axis.reach() < 2 * limit;
@@ -53,12 +45,23 @@ bool fits_tma(const Geometry& conv) {
 // Constants and filters are laid out to suit. A matrix that comes with the call must suit as it is.
 bool has_readable_weights(const Kernel& kernel, const Program& program) {
   const View& b = kernel.operands[1];
-  if (kernel.anchor == Op::Conv || is_static_constant(b, program)) return true;
+  if (kernel.anchor != Op::MatMul || is_static_constant(b, program)) return true;
   const Axes depth_last = {0, 2, 1};
   return static_extents(b.shape) &&
          (b.shape[2].constant() % weight_column_group == 0 || b.shape[2].constant() >= widest_tile) &&
          program.buffers[b.buffer].count.is_constant() &&
          is_dense({b.buffer, b.offset, permuted(b.shape, depth_last), permuted(b.strides, depth_last)});
+}
+
+// Whether a convolution's taps along a line can read one copy of it, shifted. Where there is no padding, few channels
+// do better as one wide pixel.
+bool can_share_taps(const Kernel& kernel) {
+  const auto* window = std::get_if<Window>(&kernel.attributes);
+  if (window == nullptr || extent_of(kernel.loop.inner[0]).divisor() % 8 != 0 || getenv("K_NOTAPS")) return false;
+  const int64_t taps = window->size.back();
+  const bool is_padded = window->padding.back().is_constant() && window->padding.back().constant() > 0;
+  return taps > 1 && taps <= 7 && window->strides.back() == 1 && (taps - 1) * window->dilations.back() <= most_reach &&
+         (is_padded || kernel.operands[0].shape.back().divisor() % 64 == 0);
 }
 
 class WgmmaGemm : public Step {
@@ -77,9 +80,11 @@ class WgmmaGemm : public Step {
 
   // Weights that come with the call have no room for a whole last group of columns.
   bool shifts_last_tile() const {
-    return !work_.is_conv && work_.columns % weight_column_group != 0 &&
+    return kernel_.anchor == Op::MatMul && work_.columns % weight_column_group != 0 &&
            !is_static_constant(kernel_.operands[1], setting_.program);
   }
+  int reach() const { return (work_.taps - 1) * narrow(std::get<Window>(kernel_.attributes).dilations.back()); }
+  double growth_at(int64_t width) const { return static_cast<double>(width + reach()) / static_cast<double>(width); }
   Sizes bind(const Binding& binding) const;
   std::string source(TileShape tile, bool wide_indices) const;
   Launch plan(const Planner& planner, const Sizes& sizes, const Tiling& tiling) const;
@@ -104,7 +109,8 @@ struct WgmmaGemm::Sizes {
   Geometry conv;
   std::vector<Geometry::Axis> axes;  // the innermost first
 
-  TensorMap a_map(Address address, int64_t depth, unsigned tile_rows) const {
+  TensorMap a_map(Address address, int64_t depth, TileShape tile) const {
+    const auto tile_rows = static_cast<unsigned>(tile.rows);
     const auto size = [](int64_t number) { return static_cast<uint64_t>(number); };
     if (!work.is_conv) {
       return tiled_map({address, std::array{size(depth), size(work.rows)}, a_strides},
@@ -120,9 +126,12 @@ struct WgmmaGemm::Sizes {
       lower[i] = narrow(-axes[i].padding);
       upper[i] = upper_corner(axes[i]);
     }
+    // Lines then have their padding, and a tile the pixels that its last taps reach.
+    const int reach = tile.taps > 1 ? narrow(axes[0].reach()) : 0;
+    upper[0] += reach;
     sizes[axes.size() + 1] = size(conv.batch);
     return window_map({address, std::span(sizes).first(axes.size() + 2), a_strides}, lower, upper, steps,
-                      tile_rows);
+                      tile_rows + reach);
   }
 };
 
@@ -135,7 +144,7 @@ bool WgmmaGemm::suits(const Kernel& kernel, const Setting& setting) {
   const View& a = kernel.operands[0];
   const auto is_aligned = [](const Dim& size) { return size.divisor() % 8 == 0; };
   // TMA is slow to fill the rest of a step with zeros, and a volume has many such steps.
-  if (a.shape.size() == 5 && is_nonnegative(a.shape.back() - 64) != true) return false;
+  if (a.shape.size() == 5 && is_nonnegative(a.shape.back() - (can_share_taps(kernel) ? 16 : 64)) != true) return false;
   if (kernel.anchor == Op::Conv)
     return std::get<Window>(kernel.attributes).groups == 1 && is_aligned(a.shape.back());
   return a.shape[0] == 1 && is_aligned(a.shape[2]) && is_aligned(a.strides[1]) && is_aligned(a.offset);
@@ -147,11 +156,13 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting)
       setting_(setting),
       epilogue_(kernel.loop, extent_of(kernel.loop.inner[0]).divisor() % 8 == 0 ? 8 : 1),
       rows_(iteration_count(kernel.loop.outer)),
-      depth_(product(kernel.operands[1].shape).constant() / kernel.result.shape.back().constant()),
+      depth_(kernel.anchor == Op::Conv ? product(std::span(kernel.operands[1].shape).subspan(1)).constant()
+                                       : kernel.operands[0].shape.back().constant()),
       work_{.columns = kernel.result.shape.back().constant(),
             .steps = ceil_quotient(depth_, 64),
             .is_conv = kernel.anchor == Op::Conv,
-            .has_aligned_rows = epilogue_.lanes() == 8} {
+            .has_aligned_rows = epilogue_.lanes() == 8,
+            .groups = kernel.anchor == Op::GroupedMatMul ? kernel.operands[1].shape[0].constant() : 0} {
   for (const Instruction& instruction : kernel.loop.code) {
     work_.has_activation |= info(instruction.function).kind == FunctionClass::Costly;
     work_.has_residual |=
@@ -159,9 +170,20 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting)
         std::ranges::any_of(kernel.loop.outer,
                             [&](const Dim& row) { return instruction.index.mentions(row); });
   }
+  if (can_share_taps(kernel)) {
+    const auto& window = std::get<Window>(kernel.attributes);
+    const int64_t channels = kernel.operands[1].shape.back().constant();
+    const Dim& width = kernel.result.shape[window.size.size()];
+    work_.taps = narrow(window.size.back());
+    work_.slices = narrow(std::min<int64_t>(ceil_quotient(channels, 16), 4));
+    work_.steps = depth_ / channels * ceil_quotient(channels, 64);
+    work_.growth = growth_at(width.is_constant() ? width.constant() : 64);
+  }
   const int64_t unit = std::clamp<int64_t>(rows_.divisor(), 1, INT32_MAX);
   shapes_ = setting.options.tune ? tile_shapes(work_)
                                  : winning_shapes(work_, unit, !rows_.is_constant(), setting.gpu);
+  // Some sizes suit no tile whose taps share a step.
+  if (std::ranges::count(shapes_, 1, &TileShape::taps) == 0) shapes_.push_back({128, work_.columns > 32 ? 64 : 32});
   for (const TileShape tile : shapes_) sources_.push_back(source(tile, false));
   const auto later = std::span(setting.program.kernels).subspan(position_ + 1);
   const auto next = std::ranges::find_if(later, [&](const Kernel& other) { return suits(other, setting); });
@@ -174,11 +196,11 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting)
 
 std::string WgmmaGemm::source(TileShape tile, bool wide_indices) const {
   return text(
-      "{}{}{}constexpr int window_axes = {};\nconstexpr bool shifts_last_tile = {};\n"
+      "{}{}{}constexpr int window_axes = {}, group_count = {}, slices = {}, reach = {};\nconstexpr bool shifts_last_tile = {};\n"
       "#include \"backend/cuda/kernels/matmul/wgmma_gemm.cuh\"\n",
       tile.definitions(), epilogue_.source(wide_indices),
       wgmma_function("multiply", kernel_.dtype, tile.columns, LeftOperand::Shared),
-      work_.is_conv ? kernel_.result.shape.size() - 2 : 0, shifts_last_tile());
+      work_.is_conv ? kernel_.result.shape.size() - 2 : 0, work_.groups, tile.taps > 1 ? work_.slices : 4, tile.taps > 1 ? reach() : 0, shifts_last_tile());
 }
 
 WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
@@ -186,7 +208,7 @@ WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
   Sizes sizes{.work = work_, .a_offset = byte_offset(a, kernel_.dtype, binding)};
   sizes.work.rows = rows_.evaluate(binding);
   if (!work_.is_conv) {
-    sizes.a_strides[0] = 2 * a.strides[1].evaluate(binding);
+    sizes.a_strides[0] = 2 * (work_.groups > 0 ? depth_ : a.strides[1].evaluate(binding));
     return sizes;
   }
   Geometry& conv = sizes.conv = Geometry(kernel_, binding);
@@ -202,6 +224,7 @@ WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
     conv.input[1] -= conv.size[1] - 1;
     conv.size[1] = 1;
   }
+  if (work_.taps > 1) sizes.work.growth = growth_at(conv.output[1]);
   sizes.axes = conv.axes();
   std::ranges::reverse(sizes.axes);
   sizes.work.steps = ceil_quotient(conv.channels, 64);
@@ -211,9 +234,10 @@ WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
 
 std::vector<Candidate> WgmmaGemm::candidates(const Planner& planner) const {
   const Sizes sizes = bind(planner.binding);
-  if (sizes.work.rows > INT32_MAX / 2 || (work_.is_conv && !fits_tma(sizes.conv))) return {};
+  if (static_cast<double>(sizes.work.rows) * sizes.work.growth > INT32_MAX * 0.5 || (work_.is_conv && !fits_tma(sizes.conv))) return {};
   std::vector<Candidate> all;
   for (const Tiling& tiling : tilings(sizes.work, shapes_, setting_.gpu)) {
+    if (tiling.tile.taps > 1 && upper_corner(sizes.axes[0]) + reach() >= corner_limit(sizes.conv)) continue;
     all.push_back({tiling.name(), [this, &planner, sizes, tiling] { return plan(planner, sizes, tiling); }});
     if (!setting_.options.tune) break;
   }
@@ -236,7 +260,7 @@ Launch WgmmaGemm::plan(const Planner& planner, const Sizes& sizes, const Tiling&
   WgmmaParams params{.next_bytes = narrow(next_bytes / 16 * 16),
                      .rows = narrow(sizes.work.rows),
                      .columns = narrow(work_.columns),
-                     .steps = narrow(sizes.work.steps),
+                     .steps = narrow(sizes.work.steps / tile.taps),
                      .stages = narrow(tiling.stages),
                      .pair = narrow(tiling.pair),
                      .keeps_weights = tiling.keeps_weights ? 1 : 0,
@@ -256,6 +280,10 @@ Launch WgmmaGemm::plan(const Planner& planner, const Sizes& sizes, const Tiling&
     params.padding[i] = narrow(axis.padding);
     params.dilations[i] = narrow(axis.dilation);
   }
+  if (tile.taps > 1) {
+    params.window[0] = 1;
+    params.output[0] += reach();
+  }
   const std::string& usual = sources_[std::ranges::find(shapes_, tile) - shapes_.begin()];
   Grid grid{
       planner.wide_indices ? planner.kernels.function(source(tile, true)) : planner.kernels.function(usual),
@@ -268,13 +296,14 @@ Launch WgmmaGemm::plan(const Planner& planner, const Sizes& sizes, const Tiling&
   return {[=, this, shifts = shifts_last_tile(),
            words = epilogue_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
     const TensorMap a =
-        sizes.a_map(frame.buffers[kernel_.operands[0].buffer] + sizes.a_offset, depth_, tile.rows);
+        sizes.a_map(frame.buffers[kernel_.operands[0].buffer] + sizes.a_offset, depth_, tile);
     const auto columns_from = [&](int64_t first, int64_t count) {
       return weights_map(frame.buffers[kernel_.operands[1].buffer] + 2 * first * depth_, count, depth_,
                          tile.columns / params.pair);
     };
-    const TensorMap b = columns_from(0, work_.columns - (shifts ? work_.columns % weight_column_group : 0));
+    const TensorMap b = columns_from(0, std::max<int64_t>(work_.groups, 1) * work_.columns - (shifts ? work_.columns % weight_column_group : 0));
     const TensorMap last_b = shifts ? columns_from(work_.columns - tile.columns, tile.columns) : b;
+    if (work_.groups > 0) params.group_ends = frame.buffers[kernel_.operands[2].buffer];
     if (params.next_bytes > 0) params.next_weights = frame.buffers[next_weights_];
     epilogue_.layout().fill_addresses(words, frame);
     grid.launch(frame, {&a, &b, &params, words.data(), &last_b});
@@ -286,7 +315,17 @@ bool accepts(const Node& node, const DeviceModel& gpu) {
   return node.op == Kind && is_half(node.type.dtype) && gpu.has_wgmma;
 }
 
+// TMA reads whole groups of columns, and shared memory holds a table of the groups.
+bool accepts_groups(const Node& node, const DeviceModel& gpu) {
+  const auto shape = accepts<Op::GroupedMatMul>(node, gpu) ? static_extents(node.inputs[1].shape()) : std::nullopt;
+  return shape && (*shape)[0] <= 1024 && (*shape)[1] % weight_column_group == 0 && (*shape)[1] < 1 << 20 && (*shape)[2] % 8 == 0;
+}
+
 }  // namespace
+
+const KernelProvider wgmma_grouped_gemm{.contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},
+                                        .accepts = accepts_groups,
+                                        .make = make_step<WgmmaGemm>};
 
 const KernelProvider wgmma_gemm{
     .contract = {KernelContract::Operands::Matrices, KernelContract::Epilogue::Full},

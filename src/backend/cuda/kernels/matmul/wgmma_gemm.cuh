@@ -1,4 +1,4 @@
-// Persistent, warp-specialised GEMM and implicit-GEMM convolution for 16-bit floats, with wgmma and TMA.
+// Persistent, warp-specialised GEMM, grouped GEMM and implicit-GEMM convolution for 16-bit floats, with wgmma and TMA.
 //
 // Tiles: 64 to 192 rows by 32 to 256 columns, 64 deep in each step.
 // Pipeline: one producer thread fills a ring of up to 12 stages by TMA (im2col mode for a convolution). A
@@ -6,8 +6,11 @@
 // they ping-pong, so that one's epilogue hides behind the other's main loop. The blocks of a cluster either
 // split K of one small tile, or multicast the weights of two large ones.
 //
-// The includer defines tile_rows, tile_columns, teams, slabs (of 64 rows, for each warpgroup), can_split,
-// can_pair, borrows_registers, spare_registers, most_threads, window_axes, shifts_last_tile, multiply(), and
+// A convolution's `taps` along a line may share a step. The rows are then the pixels of padded lines, each tap reads
+// them from a later start, and those that lie beyond a line's results are not stored.
+//
+// The includer defines tile_rows, tile_columns, teams, taps, reach, slices (of 16, along a step), slabs (of 64 rows, for each warpgroup), can_split,
+// can_pair, borrows_registers, spare_registers, most_threads, window_axes, group_count, shifts_last_tile, multiply(), and
 // the epilogue: lanes (8 or 1), Fetched, fetch() and finish().
 
 constexpr int team_warps = tile_rows / slabs / 16;
@@ -42,9 +45,11 @@ __forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& par
     wait_for(ring.full(), ring.phase);
     wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < 4 * slabs; ++i) {
-      const int k = i / slabs, slab = i % slabs;
-      multiply(sums[slab], a + 2 * k + slab * (64 * 128 / 16), b + 2 * k, true);
+    for (int i = 0; i < taps * slices * slabs; ++i) {
+      const int tap = i / (slices * slabs), k = i / slabs % slices, slab = i % slabs;
+      // The swizzle follows from addresses, so an operand may start at any row.
+      const int row = 64 * slab + tap * reach / (taps > 1 ? taps - 1 : 1);
+      multiply(sums[slab], a + 2 * k + row * (128 / 16), b + 2 * k + tap * (b_bytes / 16), true);
     }
     wgmma_commit();
     wgmma_wait<1>();
@@ -72,6 +77,10 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
                  threadIdx.x / most_stages == 1 ? team_warps * params.pair : 1);
     if (splits && threadIdx.x == 2 * most_stages) expect_bytes(joined, bytes_to_receive());
   }
+  if (is_grouped && threadIdx.x / 32 == 1) {
+    wait_for_earlier_kernels();
+    find_groups(params);
+  }
   __syncthreads();
   if (gridDim.y > 1) synchronize_cluster();
 
@@ -90,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
     Tile tile(params, index);
     wait_for_earlier_kernels();
     while (index < tile_count(params)) {
-      Finisher finisher{args, params, tile.row + group * slabs * 64 + warp % 4 * 16, tile.column};
+      Finisher finisher{args, params, tile.row + group * slabs * 64 + warp % 4 * 16, tile.column, tile.end_row};
       finisher.start();
       // Clearing the sums here, not in the first MMA, lets the epilogue reuse their registers.
       Sums sums = {};

@@ -18,6 +18,8 @@ struct WgmmaParams {
   int is_short;
   int backwards;  // as in block_number()
   int has_constant_weights;
+  // For a grouped matmul, whose row tiles are only known on the device.
+  DevicePointer<const int64_t> group_ends;
   // For a convolution. Lists are (width, height, maybe depth), as TMA has them.
   int channels;
   int window[3], output[3], strides[3], padding[3], dilations[3];

@@ -4,12 +4,40 @@
 #include "backend/cuda/kernels/hopper/hopper.cuh"
 #include "backend/cuda/kernels/matmul/wgmma_params.hpp"
 
-constexpr bool is_conv = window_axes > 0, is_volume = window_axes == 3;
-constexpr int a_bytes = tile_rows * 128;
-constexpr int stage_bytes = a_bytes + tile_columns * 128;
+constexpr bool is_conv = window_axes > 0, is_volume = window_axes == 3, is_grouped = group_count > 0;
+// What is copied of the left operand, the room for that, and the weights of one tap.
+constexpr int pixel_bytes = (tile_rows + reach) * 128, a_bytes = (pixel_bytes + 1023) / 1024 * 1024, b_bytes = tile_columns * 128;
+constexpr int stage_bytes = a_bytes + taps * b_bytes;
 constexpr int most_stages = WgmmaParams::most_stages;
 
-__forceinline__ int tile_count(const WgmmaParams& params) { return params.row_tiles * params.column_tiles; }
+// For a grouped matmul: where each group's rows start, and its tiles of them. The last entries are the ends.
+__shared__ int group_rows[group_count + 1], group_tiles[group_count + 1];
+
+// One warp does this. Ends that are out of order count as the largest before them.
+__forceinline__ void find_groups(const WgmmaParams& params) {
+  const int lane = threadIdx.x % 32;
+  if (lane == 0) group_rows[0] = group_tiles[0] = 0;
+  int rows = 0, tiles = 0;
+#pragma unroll 4
+  for (int group = lane; group - lane < group_count; group += 32) {
+    int end = group < group_count ? int(min(max(params.group_ends[group], i64(rows)), i64(params.rows))) : params.rows;
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) end = max(end, __shfl_up_sync(~0u, end, distance));
+    const int before = __shfl_up_sync(~0u, end, 1);
+    int sum = (end - (lane == 0 ? rows : before) + tile_rows - 1) / tile_rows;
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+      const int other = __shfl_up_sync(~0u, sum, distance);
+      if (lane >= distance) sum += other;
+    }
+    if (group < group_count) group_rows[group + 1] = end, group_tiles[group + 1] = tiles + sum;
+    rows = __shfl_sync(~0u, end, 31), tiles += __shfl_sync(~0u, sum, 31);
+  }
+}
+
+__forceinline__ int tile_count(const WgmmaParams& params) {
+  return (is_grouped ? group_tiles[group_count] : params.row_tiles) * params.column_tiles;
+}
 __forceinline__ bool is_paired(const WgmmaParams& params) { return can_pair && params.pair == 2; }
 
 struct Ring {
@@ -32,8 +60,29 @@ struct Ring {
 // Tiles are numbered across a band of the smaller operand, which stays in L2, then along the larger one.
 struct Tile {
   int row, column;
+  int end_row, weights_column;  // which differ from the GEMM's only in a group
 
   __forceinline__ Tile(const WgmmaParams& params, u32 index) {
+    if constexpr (is_grouped) {
+      place_in_group(params, index);
+    } else {
+      place(params, index);
+      end_row = params.rows, weights_column = column;
+    }
+  }
+
+  // A group's tiles are numbered down its rows first, so that they read its weights together.
+  __forceinline__ void place_in_group(const WgmmaParams& params, u32 index) {
+    const int row_tile = index / params.column_tiles;
+    int group = 0;
+    for (int end = group_count; end - group > 1;) (group_tiles[(group + end) / 2] <= row_tile ? group : end) = (group + end) / 2;
+    const u32 height = max(group_tiles[group + 1] - group_tiles[group], 1);
+    index -= group_tiles[group] * params.column_tiles;
+    row = group_rows[group] + index % height * tile_rows, end_row = group_rows[group + 1];
+    column = index / height * tile_columns, weights_column = group * params.columns + column;
+  }
+
+  __forceinline__ void place(const WgmmaParams& params, u32 index) {
     if (params.backwards) index = tile_count(params) - 1 - index;
     const u32 across = params.rows_first ? params.row_tiles : params.column_tiles;
     u32 start = 0, width = across;
@@ -51,7 +100,7 @@ struct Tile {
   }
 };
 
-// A place along the depth: for a convolution, 64 channels of one tap.
+// A place along the depth: for a convolution, 64 channels of one tap, or of all `taps` along a line.
 struct Depth {
   int channel = 0, tap = 0, tap_x = 0, tap_y = 0, tap_z = 0;
 
@@ -64,7 +113,7 @@ struct Depth {
     }
     channel = step * 64;
   }
-  __forceinline__ int in_weights(const WgmmaParams& params) const { return tap * params.channels + channel; }
+  __forceinline__ int in_weights(const WgmmaParams& params) const { return tap * taps * params.channels + channel; }
   __forceinline__ void advance(const WgmmaParams& params) {
     channel += 64;
     if (!is_conv || channel < params.channels) return;
@@ -129,21 +178,25 @@ __forceinline__ void copy_weights(const WeightMaps& maps, const WgmmaParams& par
   const bool is_shifted = shifts_last_tile && column % 32 != 0;
   const TensorMap& map = is_shifted ? maps.last_tile : maps.whole;
   if (is_shifted) column = 0;
-  expect_bytes(ring.full(), stage_bytes);
-  if (is_paired(params)) {
-    const int first = blockIdx.y * (tile_columns / 2);
-    asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-        "[%0], [%1, {%3, %4, %4, %4, %5}], [%2], %6;" ::"r"(ring.tile() + a_bytes + first * 128),
-        "l"(&map), "r"(ring.full()), "r"(depth.in_weights(params)), "r"(0), "r"((column + first) / 32),
-        "h"(u16(3))
-        : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, "
-        "%4, %4, %5}], [%2];" ::"r"(ring.tile() + a_bytes),
-        "l"(&map), "r"(ring.full()), "r"(depth.in_weights(params)), "r"(0), "r"(column / 32)
-        : "memory");
+  expect_bytes(ring.full(), pixel_bytes + taps * b_bytes);
+#pragma unroll
+  for (int tap = 0; tap < taps; ++tap) {
+    const u32 to = ring.tile() + a_bytes + tap * b_bytes;
+    const int from = depth.in_weights(params) + tap * params.channels;
+    if (is_paired(params)) {
+      const int first = blockIdx.y * (tile_columns / 2);
+      asm volatile(
+          "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+          "[%0], [%1, {%3, %4, %4, %4, %5}], [%2], %6;" ::"r"(to + first * 128),
+          "l"(&map), "r"(ring.full()), "r"(from), "r"(0), "r"((column + first) / 32), "h"(u16(3))
+          : "memory");
+    } else {
+      asm volatile(
+          "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, "
+          "%4, %4, %5}], [%2];" ::"r"(to),
+          "l"(&map), "r"(ring.full()), "r"(from), "r"(0), "r"(column / 32)
+          : "memory");
+    }
   }
 }
 
@@ -158,6 +211,7 @@ __forceinline__ void prefetch_next_weights(const WgmmaParams& params) {
 __forceinline__ void produce(const TensorMap& a, const WeightMaps& b, const WgmmaParams& params, Ring ring,
                              int first, int steps) {
   // Constant weights do not depend on the kernel before, so the first stages fill while it runs.
+  if (is_grouped && blockIdx.x >= tile_count(params)) return;
   prefetch_map(a);
   Tile tile(params, blockIdx.x);
   Rows rows(params, tile.row);
@@ -168,7 +222,7 @@ __forceinline__ void produce(const TensorMap& a, const WeightMaps& b, const Wgmm
   Depth depth = start;
 #pragma unroll 1
   for (int step = 0; step < early; ++step, depth.advance(params), ahead.advance())
-    copy_weights(b, params, ahead, depth, tile.column);
+    copy_weights(b, params, ahead, depth, tile.weights_column);
   wait_for_earlier_kernels();
 
   bool has_lapped = false;
@@ -180,9 +234,9 @@ __forceinline__ void produce(const TensorMap& a, const WeightMaps& b, const Wgmm
       if (early <= 0) {
         wait_for(ring.empty(), ring.phase ^ 1);
         if (params.keeps_weights && has_lapped) {
-          expect_bytes(ring.full(), a_bytes);
+          expect_bytes(ring.full(), pixel_bytes);
         } else {
-          copy_weights(b, params, ring, depth, tile.column);
+          copy_weights(b, params, ring, depth, tile.weights_column);
         }
       }
       has_lapped |= ring.stage + 1 == ring.stages;

@@ -22,13 +22,15 @@ double estimate_cycles(const GemmWork& work, const Tiling& tiling, const DeviceM
   const auto all = static_cast<double>(gpu.multiprocessors);
   const double load = std::ceil(units / static_cast<double>(gpu.usable_multiprocessors(tiling.split)));
   const double area = tile.rows * tile.columns;
-  const double copied = tiling.keeps_weights ? 0 : tile.columns;
+  const double copied = tiling.keeps_weights ? 0 : tile.columns * tile.taps;
+  // Narrow MMAs wait for shared memory.
+  const double products = tile.taps == 1 ? area / 32 : std::max(area / 32, tile.rows + area / 64) * tile.taps * work.slices / 4;
   // A step waits for the tensor cores, for its own copies, for L2 as a whole, or for the step before.
   const double copying = 128 * std::max((tile.rows + copied) / (work.is_conv ? 56.1 : 150),
                                         (tile.rows + copied / static_cast<double>(tiling.pair)) *
                                             std::min(units / all, 1.0) / 58.8);
   const double latency = 105 + (tile.rows == 64 && load == 1 ? 0.53 * tile.columns : 0);
-  const double step = std::cbrt(cube(area / 32 * 1.02) + cube(copying) + cube(latency));
+  const double step = std::cbrt(cube(products * 1.02) + cube(copying) + cube(latency));
   const double multiplying = step * std::ceil(static_cast<double>(work.steps) / split);
   const double residual = tile.is_crowded() ? 0.136 : 0.078;
   const double finishing =
@@ -45,20 +47,22 @@ double estimate_cycles(const GemmWork& work, const Tiling& tiling, const DeviceM
 // start behind this one.
 Tiling complete(Tiling tiling, const GemmWork& work, const DeviceModel& gpu) {
   const TileShape tile = tiling.tile;
-  tiling.row_tiles = ceil_quotient(work.rows, tile.rows * tiling.pair);
+  // Each group but the first may start a tile early. On average half of them do.
+  tiling.row_tiles = work.groups > 0 ? std::min(work.rows, std::max(work.groups, work.rows / tile.rows + (work.groups + 1) / 2))
+                                     : ceil_quotient(work.rows, tile.rows * tiling.pair);
   tiling.column_tiles = ceil_quotient(work.columns, tile.columns);
   const int64_t tiles = tiling.row_tiles * tiling.column_tiles;
-  const bool is_small = tile.rows == 64 && tile.columns <= 64 && tiles > 2L * gpu.multiprocessors;
+  const bool is_small = tile.rows == 64 && tile.columns <= 64 && tile.taps == 1 && tiles > 2L * gpu.multiprocessors;
   const int64_t residents = is_small ? 3 : tile.residents();
-  const int64_t stage_bytes = int64_t{128} * (tile.rows + tile.columns);
+  const int64_t stage_bytes = tile.stage_bytes();
   const int64_t inbox_bytes = tiling.split > 1 ? int64_t{4} * tile.rows * tile.columns : 0;
   const int64_t staging_bytes = work.has_aligned_rows ? 0 : int64_t{4224} * tile.warpgroups();
-  const int64_t room = gpu.shared_bytes / residents - block_overhead_bytes - inbox_bytes - staging_bytes;
+  const int64_t room = gpu.shared_bytes / residents - block_overhead_bytes - inbox_bytes - staging_bytes - 8 * work.groups;
   tiling.clusters = tiling.split > 1 ? tiles : std::min(tiles, residents * gpu.multiprocessors / tiling.pair);
   const int64_t steps = ceil_quotient(work.steps, tiling.split) * ceil_quotient(tiles, tiling.clusters);
   tiling.stages = std::min({room / stage_bytes, int64_t{WgmmaParams::most_stages}, steps});
   // If a block stays in one column of tiles, and each step in one stage, the weights need copying only once.
-  tiling.keeps_weights = tiles > tiling.clusters && tiling.pair == 1 && work.steps <= tiling.stages &&
+  tiling.keeps_weights = work.groups == 0 && tiles > tiling.clusters && tiling.pair == 1 && work.steps <= tiling.stages &&
                          work.rows >= work.columns && tiling.column_tiles <= least_band;
   if (tiling.keeps_weights) {
     tiling.clusters -= tiling.clusters % tiling.column_tiles;
@@ -78,14 +82,14 @@ int TileShape::spare_registers() const {
 
 std::string TileShape::definitions() const {
   return text(
-      "constexpr int tile_rows = {}, tile_columns = {}, teams = {}, slabs = {}, most_threads = {}, "
+      "constexpr int tile_rows = {}, tile_columns = {}, teams = {}, taps = {}, slabs = {}, most_threads = {}, "
       "spare_registers = {};\nconstexpr bool can_split = {}, can_pair = {}, borrows_registers = {};\n",
-      rows, columns, teams, slabs(), most_threads(), spare_registers(), can_split(), can_pair(),
+      rows, columns, teams, taps, slabs(), most_threads(), spare_registers(), can_split(), can_pair(),
       borrows_registers());
 }
 
 std::string Tiling::name() const {
-  return text("{}x{}/{}{}{}", tile.rows, tile.columns, split, tile.teams > 1 ? " turns" : "",
+  return text("{}x{}/{}{}{}{}", tile.rows, tile.columns, split, tile.taps > 1 ? " taps" : "", tile.teams > 1 ? " turns" : "",
               pair > 1 ? " pairs" : "");
 }
 
@@ -104,6 +108,16 @@ std::vector<TileShape> tile_shapes(const GemmWork& work) {
   offer({64, 96}, fits(96) && work.has_aligned_rows && !work.is_conv);
   offer({128, 96}, (fits(96) || (columns > 64 && columns < 96)) && work.has_aligned_rows && !work.is_conv);
   offer({128, 128}, columns > 96 && work.has_aligned_rows);
+  if (work.taps > 1) {
+    const auto has_room = [&](int64_t width) { return columns > width / 2 && work.taps * width <= 384; };
+    offer({64, 32, 1, work.taps}, true);
+    offer({128, 32, 1, work.taps}, columns <= 32);
+    offer({128, 32, 2, work.taps}, columns <= 32);
+    offer({64, 64, 1, work.taps}, has_room(64) && work.taps <= 3);
+    offer({128, 64, 1, work.taps}, has_room(64) && work.taps <= 3);
+    offer({128, 64, 2, work.taps}, has_room(64));
+    offer({128, 128, 2, work.taps}, has_room(128));
+  }
   // A tile that takes a whole multiprocessor cannot start early, which only deep MMAs make up for.
   if (work.steps < 6 || columns < 128) return shapes;
   const bool by_192 = round_up(columns, 192) * 50 <= columns * 51;
@@ -129,18 +143,26 @@ std::vector<TileShape> winning_shapes(GemmWork work, int64_t unit, bool has_mult
   }
 }
 
-std::vector<Tiling> tilings(const GemmWork& work, const std::vector<TileShape>& shapes,
+std::vector<Tiling> tilings(const GemmWork& whole, const std::vector<TileShape>& shapes,
                             const DeviceModel& gpu) {
   std::vector<Tiling> all;
   for (const TileShape tile : shapes) {
+    GemmWork work = whole;
+    if (tile.taps > 1) {
+      work.rows = std::llround(static_cast<double>(work.rows) * work.growth);
+      work.steps /= tile.taps;
+    }
     const int64_t tiles = ceil_quotient(work.rows, tile.rows) * ceil_quotient(work.columns, tile.columns);
     all.push_back(complete({tile}, work, gpu));
+    if (work.groups > 0) continue;
     if (tile.can_pair() && work.rows > tile.rows)
       all.push_back(complete({.tile = tile, .pair = 2}, work, gpu));
     for (int64_t split = 2; tile.can_split() && split <= std::min<int64_t>(8, work.steps); split *= 2) {
       if (tiles * split <= 2L * gpu.multiprocessors) all.push_back(complete({tile, split}, work, gpu));
     }
   }
+  // A stage is released only once the next has been started.
+  std::erase_if(all, [](const Tiling& tiling) { return tiling.tile.taps > 1 && tiling.stages < 2; });
   std::ranges::stable_sort(all, {}, &Tiling::cycles);
   return all;
 }

@@ -12,12 +12,18 @@ namespace castiron::cuda {
 // The fewest tiles across a band, as Tile in wgmma_producer.cuh has it.
 constexpr int64_t least_band = 8;
 
+// The most pixels between the first and last of the taps that share a step.
+constexpr int most_reach = 8;
+
 // What is fixed when the kernel is compiled.
 struct TileShape {
   int rows;
   int columns;
   int teams = 1;
+  // Of a convolution: how many taps along a line a step multiplies, from one copy of their pixels.
+  int taps = 1;
 
+  int stage_bytes() const { return 128 * (rows + (taps > 1 ? most_reach : 0) + taps * columns); }
   // Of 64 rows, for each warpgroup. A team that takes turns is one warpgroup.
   int slabs() const { return teams > 1 ? rows / 64 : 1; }
   int warpgroups() const { return teams * rows / 64 / slabs(); }
@@ -33,7 +39,7 @@ struct TileShape {
   // What a consumer can spend on its epilogue's loads.
   int spare_registers() const;
   bool can_split() const { return rows == 64; }
-  bool can_pair() const { return residents() == 1; }
+  bool can_pair() const { return residents() == 1 && columns >= 64; }
 
   // The constants that the kernel's includer defines.
   std::string definitions() const;
@@ -48,6 +54,12 @@ struct GemmWork {
   bool has_residual;
   bool has_activation;
   bool has_aligned_rows;
+  int64_t groups = 0;  // of a grouped matmul
+  // If a convolution's taps along a line may share a step: how many there are, the slices of 16 channels that a step
+  // has, and the rows that are then computed for each that is stored.
+  int taps = 1;
+  int slices = 4;
+  double growth = 1;
 };
 
 struct Tiling {
@@ -74,7 +86,7 @@ std::vector<TileShape> winning_shapes(GemmWork work, int64_t unit, bool has_mult
                                       const DeviceModel& gpu);
 
 // The quickest first.
-std::vector<Tiling> tilings(const GemmWork& work, const std::vector<TileShape>& shapes,
+std::vector<Tiling> tilings(const GemmWork& whole, const std::vector<TileShape>& shapes,
                             const DeviceModel& gpu);
 
 }  // namespace castiron::cuda

@@ -1,9 +1,10 @@
-// A QuantizedMatMul whose weights stay packed. Few rows take quantized_gemv.cuh. For more, expand_weights.cuh
+// A QuantizedMatMul whose weights stay packed. Few rows take mma_gemv.cuh, or else quantized_gemv.cuh. For more, expand_weights.cuh
 // writes the weights to the workspace, and cuBLASLt multiplies them there.
 #include <algorithm>
 
 #include "backend/cuda/codegen/epilogue_code.hpp"
 #include "backend/cuda/kernels/matmul/library_step.hpp"
+#include "backend/cuda/kernels/matmul/mma_gemv.hpp"
 #include "backend/cuda/kernels/quantized/quantized_params.hpp"
 #include "support/arithmetic.hpp"
 
@@ -41,16 +42,21 @@ class QuantizedGemm : public Step {
         position_(setting.position_of(kernel)),
         epilogue_(kernel.loop, 1),
         float_kernel_(as_float_matmul(kernel)),
-        float_step_(make_cublaslt_gemm(float_kernel_, setting, position_)) {}
+        float_step_(make_cublaslt_gemm(float_kernel_, setting, position_)),
+        mma_step_(suits_mma_gemv(kernel, setting) ? make_mma_gemv(kernel, setting) : nullptr) {}
 
   std::vector<std::string> sources() const override {
     std::vector<std::string> all = float_step_->sources();
-    all.insert(all.end(), {gemv_source(1, false), gemv_source(most_tile_rows, false), expanding_source()});
+    const std::vector<std::string> gemvs =
+        mma_step_ ? mma_step_->sources() : std::vector{gemv_source(1, false), gemv_source(most_tile_rows, false)};
+    all.insert(all.end(), gemvs.begin(), gemvs.end());
+    all.push_back(expanding_source());
     return all;
   }
 
   std::vector<Candidate> candidates(const Planner& planner) const override {
     const int64_t rows = rows_of(kernel_).evaluate(planner.binding);
+    if (rows <= few_rows && mma_step_) return mma_step_->candidates(planner);
     if (rows <= few_rows) return {{"gemv", [this, &planner, rows] { return plan_gemv(planner, rows); }}};
     std::vector<Candidate> all;
     for (const Candidate& inner : float_step_->candidates(planner))
@@ -128,6 +134,7 @@ class QuantizedGemm : public Step {
   EpilogueCode epilogue_;
   Kernel float_kernel_;
   std::unique_ptr<Step> float_step_;
+  std::unique_ptr<Step> mma_step_;  // null for float32, and for blocks of odd sizes
 };
 
 // Smaller weights stay in L2, where the float kernels are quicker.

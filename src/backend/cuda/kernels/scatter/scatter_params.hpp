@@ -4,7 +4,8 @@
 
 namespace castiron::cuda {
 
-enum class ScatterMode : uint8_t {
+// It is a whole word, so that the parameters have no padding.
+enum class ScatterMode : int64_t {  // NOLINT(performance-enum-size)
   Copy,    // the data to the result
   Update,  //
   DryRun,  // as much work as an update, which leaves the result as it is
@@ -24,5 +25,8 @@ struct ScatterParams {
   int64_t width;
   ScatterMode mode;
 };
+
+// What a warp of direct_scatter.cuh moves.
+constexpr int direct_scatter_words = 128;
 
 }  // namespace castiron::cuda

@@ -5,6 +5,33 @@
 
 #include "backend/cuda/kernels/sort/sort_params.hpp"
 
+// A thread keeps its key, and follows its place through runs of 32, 64 and so on.
+__forceinline__ int place_in_tile(Key key, int size) {
+  __shared__ Key keys[2][1024];
+  const int own = threadIdx.x, first = own / 32 * 32;
+  keys[0][own] = key;
+  __syncwarp();
+  int place = first;
+  for (int i = first; i < min(first + 32, size); ++i) place += keys[0][i] < key || (keys[0][i] == key && i < own);
+  for (int run = 32, turn = 1; run < size; run *= 2, turn ^= 1) {
+    if (own < size) keys[turn][place] = key;
+    __syncthreads();
+    const bool is_second = (own & run) != 0;
+    const int other = (own & -run) ^ run;
+    int low = other;
+    for (int high = min(other + run, size); low < high;) {
+      const int middle = (low + high) / 2;
+      if (keys[turn][middle] < key || (is_second && keys[turn][middle] == key)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    place += low - other - (is_second ? run : 0);
+  }
+  return place;
+}
+
 extern "C" __global__ void __launch_bounds__(1024) kernel(const SortParams<Key> params) {
   wait_for_earlier_kernels();
   const i64 tiles = (params.length + blockDim.x - 1) / blockDim.x;
@@ -15,14 +42,9 @@ extern "C" __global__ void __launch_bounds__(1024) kernel(const SortParams<Key> 
   SortEntry entry{0, own};
   i64 place = tile_start;
   if (params.run == 0) {
-    __shared__ Key keys[1024];
-    const Key key = is_inside ? params.keys[row * params.length + own] : 0;
-    keys[threadIdx.x] = entry.key = key;
-    __syncthreads();
     const int size = params.length - tile_start < blockDim.x ? params.length - tile_start : blockDim.x;
-    int before = 0;
-    for (int i = 0; i < size; ++i) before += keys[i] < key || (keys[i] == key && i < threadIdx.x);
-    place += before;
+    entry.key = is_inside ? params.keys[row * params.length + own] : 0;
+    place += place_in_tile(entry.key, size);
   } else if (is_inside) {
     const SortEntry* entries = params.from + row * params.length;
     entry = entries[own];
