@@ -5,6 +5,7 @@
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "passes/matching.hpp"
+#include "passes/packing.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 #include "passes/weights.hpp"
@@ -13,41 +14,69 @@ namespace castiron {
 namespace {
 
 struct Layer {
-  Value weights;
+  Value product;
   Value bias;  // may be none
   Value result;
 };
 
-// A matmul of `x` that only views read. One that feeds arithmetic stays apart, to keep it as its epilogue.
-std::optional<Layer> as_mergeable(Value product, Value x, const Uses& uses, int64_t most_elements) {
-  if (!product.is(Op::MatMul) || product.input(0) != x || product.input(1).rank() != 2 ||
-      !is_weight(product.input(1)) || product.input(1).count().constant() > most_elements) {
+// Whether it is the same op as `like`, of the same operand, and by weights of the same format.
+bool is_alike(Value product, Value like) {
+  return product->op == like->op && product.input(0) == like.input(0) && product->attributes == like->attributes &&
+         product->inputs.size() == like->inputs.size();
+}
+
+// A matmul that only views read. One that feeds arithmetic stays apart, to keep it as its epilogue.
+std::optional<Layer> as_mergeable(Value product, const Uses& uses, int64_t most_elements) {
+  if ((!product.is(Op::MatMul) && !product.is(Op::QuantizedMatMul)) || product.input(1).rank() != 2 ||
+      !std::all_of(product->inputs.begin() + 1, product->inputs.end(), is_weight) ||
+      product.input(1).count().constant() > most_elements) {
     return std::nullopt;
   }
-  Layer layer{product.input(1), {}, product};
+  Layer layer{product, {}, product};
   if (uses.is_private(product)) {
     const Value user = uses.of(product)[0];
     const Value bias = other_operand(user, Function::Add, product);
-    if (bias && is_channel_constant(bias)) layer = {layer.weights, bias, user};
+    if (bias && is_channel_constant(bias)) layer = {product, bias, user};
   }
   const bool only_viewed =
       std::ranges::all_of(uses.of(layer.result), [](Value user) { return is_view(user->op); });
   return only_viewed && !uses.is_output(layer.result) ? std::optional(layer) : std::nullopt;
 }
 
+// No value if packed weights cannot be joined ahead of time, which their kernels need.
+Value joint_product(Rewriter& rewriter, const std::vector<Layer>& layers) {
+  const Value first = layers[0].product;
+  const auto joined = [&](int operand, int axis) {
+    std::vector<Value> parts;
+    for (const Layer& layer : layers) parts.push_back(rewriter[layer.product.input(operand)]);
+    return concat(parts, axis);
+  };
+  if (first.is(Op::MatMul)) return matmul(rewriter[first.input(0)], joined(1, 1));
+  std::vector<Value> operands = {rewriter[first.input(0)]};
+  for (int operand = 1; operand < std::ssize(first->inputs); ++operand) {
+    const Value all = joined(operand, 0);
+    const RecipePtr recipe = Packer(nullptr).recipe_for(all);
+    if (!recipe || all.count().constant() > INT32_MAX / 2) return {};
+    operands.push_back(weight(rewriter.graph(), recipe));
+  }
+  Shape shape = first.shape();
+  shape.back() = operands[1].size(0);
+  const DType dtype = operands[0].dtype();
+  return rewriter.graph().add(first->op, std::move(operands), first->attributes, {dtype, shape});
+}
+
 void merge(Rewriter& rewriter, Value x, const std::vector<Layer>& layers,
            std::map<int, Value>& replacements) {
-  std::vector<Value> weights;
+  Value merged = joint_product(rewriter, layers);
+  if (!merged) return;
   std::vector<Value> biases;
   Shape widths;
   for (const Layer& layer : layers) {
-    weights.push_back(rewriter[layer.weights]);
-    widths.push_back(layer.weights.size(1));
+    widths.push_back(layer.product.size(-1));
     biases.push_back(layer.bias
                          ? channel_vector(rewriter[layer.bias])
                          : full(rewriter.graph(), Scalar::from_integer(x.dtype(), 0), {widths.back()}));
   }
-  Value merged = matmul(rewriter[x], concat(weights, 1));
   if (std::ranges::any_of(layers, [](const Layer& layer) { return static_cast<bool>(layer.bias); })) {
     merged = merged + concat(biases, 0);
   }
@@ -60,13 +89,12 @@ void merge(Rewriter& rewriter, Value x, const std::vector<Layer>& layers,
 GraphPtr merge_matmuls(const Graph& graph, int64_t most_elements) {
   std::map<int, Value> replacements;
   return rewrite(graph, [&](Rewriter& rewriter, Value old) {
-    const auto own =
-        old.is(Op::MatMul) ? as_mergeable(old, old.input(0), rewriter.uses(), most_elements) : std::nullopt;
+    const auto own = as_mergeable(old, rewriter.uses(), most_elements);
     if (own && !replacements.contains(own->result->id)) {
       std::vector<Layer> layers;
       for (const Value sibling : rewriter.uses().of(old.input(0))) {
-        if (const auto layer = as_mergeable(sibling, old.input(0), rewriter.uses(), most_elements))
-          layers.push_back(*layer);
+        const auto layer = as_mergeable(sibling, rewriter.uses(), most_elements);
+        if (layer && is_alike(sibling, old)) layers.push_back(*layer);
       }
       if (layers.size() > 1) merge(rewriter, old.input(0), layers, replacements);
     }

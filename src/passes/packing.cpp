@@ -1,12 +1,28 @@
 #include "passes/packing.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "builder/matmul.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/quantized_products.hpp"
+#include "builder/reduction.hpp"
+#include "ir/indexing.hpp"
 #include "ir/limits.hpp"
 
 namespace castiron {
+namespace {
+
+bool holds_only(Value x, int number) {
+  const std::optional<Tensor> values = is_constant(x) ? bake(x) : std::nullopt;
+  for (int64_t i = 0; values && i < values->count(); ++i) {
+    if (values->at(i).integer() != number) return false;
+  }
+  return values.has_value();
+}
+
+}  // namespace
 
 RecipePtr Packer::recipe_for(Value value) { return recipe_for(value, 0); }
 
@@ -44,13 +60,60 @@ Value Packer::with_kernel(Value product) {
   const DType dtype = is_integer_product ? product.dtype() : operands[0].dtype();
   const Value node =
       product.graph().add(product->op, operands, product->attributes, {dtype, product.shape()});
-  return target_->has_kernel(*node) ? cast(node, product.dtype()) : Value();
+  if (target_->has_kernel(*node)) return cast(node, product.dtype());
+  return is_integer_product ? without_zero_points(node) : Value();
+}
+
+// The weights become int8 around 0. The other zero point then adds a multiple of each output's sum of weights.
+Value Packer::without_zero_points(Value product) {
+  Value x = product.input(0);
+  Value weights = product.input(1);
+  const int middle = weights.dtype() == DType::UInt8 ? 128 : 0;
+  const bool is_conv = product.is(Op::IntegerConv);
+  if (!is_constant(weights)) return {};
+  if (middle != 0) weights = folded(cast(binary(Function::Xor, weights, scalar_like(weights, middle)), DType::Int8));
+  const auto multiplied = [&](Attributes attributes) {
+    return x.graph().add(product->op, {x, weights, scalar_like(x, 0), scalar_like(weights, 0)}, std::move(attributes), product->type);
+  };
+  Value sums = multiplied(product->attributes);
+  if (!target_->has_kernel(*sums)) return {};
+  const bool is_symmetric = holds_only(folded(product.input(3)), middle);
+  if (is_conv && !is_symmetric) return {};
+
+  const auto whole = [](Value codes) { return cast(codes, DType::Int32); };
+  const Value zero_point = product.input(2);
+  if (!holds_only(folded(zero_point), 0)) {
+    // A kernel pads with zeros, so padding that stands for another code is stored.
+    if (is_conv) {
+      Window window = product->get<Window>();
+      Shape before(x.rank(), 0);
+      Shape after = before;
+      for (int axis = 1; axis + 1 < x.rank(); ++axis) {
+        before[axis] = std::exchange(window.padding[axis - 1], 0);
+        after[axis] = (product.size(axis) - 1) * window.strides[axis - 1] + (window.size[axis - 1] - 1) * window.dilations[axis - 1] +
+                      1 - before[axis] - x.size(axis);
+      }
+      const auto is_needless = [](const Dim& amount) { return is_nonnegative(-amount) == true; };
+      if (before != Shape(x.rank(), 0) || !std::ranges::all_of(after, is_needless)) x = pad(x, before, after, zero_point);
+      sums = multiplied(window);
+    }
+    const Value totals = reshape(sum(whole(weights), axis_range(1, weights.rank())), {weights.size(0)});
+    sums = sums - folded(folded(totals) * whole(zero_point));
+  }
+  if (is_symmetric) return sums;
+  return sums - sum(whole(x) - whole(zero_point), {x.rank() - 1}) * folded(whole(product.input(3)) - middle);
 }
 
 bool Packer::is_never_slower(Value product) const {
   constexpr int64_t few_rows = 4;
   return target_ == nullptr || !target_->has_half_matmuls() ||
          is_nonnegative(product.size(-1) * few_rows - product.count()) == true;
+}
+
+bool Packer::rounds_rows(Value x, const Shape& weights) const {
+  if (!has_tensor_cores() || x.rank() < 2) return false;
+  const Value codes = full(x.graph(), Scalar::from_integer(DType::Int8, 0), weights);
+  return target_->has_kernel(*integer_matmul({cast(x, DType::Int8), {}}, {codes, {}}));
 }
 
 Value Packer::expanded(Value product) {

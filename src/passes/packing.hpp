@@ -29,11 +29,17 @@ class Packer {
   // Whether a QuantizedMatMul is sure to be no slower than its float form. Beside tensor cores, packed
   // weights gain only with few rows; with more they cost a pass that expands them.
   bool is_never_slower(Value product) const;
+  // Whether the target multiplies halves on tensor cores, which 8-bit operands outrun only in large layers.
+  bool has_tensor_cores() const { return target_ != nullptr && target_->has_half_matmuls(); }
+  // Whether it has tensor cores for the codes of `x` and of weights of this shape.
+  bool rounds_rows(Value x, const Shape& weights) const;
   // A QuantizedMatMul as the MatMul of its weights' values, which are computed once.
   Value expanded(Value product);
 
  private:
   RecipePtr recipe_for(Value value, int depth);
+  // An integer product for a kernel that knows no zero points; no value if there is none.
+  Value without_zero_points(Value product);
 
   const Target* target_;
   std::map<int, RecipePtr> recipes_;

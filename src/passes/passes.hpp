@@ -64,6 +64,9 @@ GraphPtr reshape_convolutions(const Graph& graph, const Target& target);
 // Reduces a large tensor to one number in two steps: each row, and then the rows.
 GraphPtr split_reductions(const Graph& graph);
 
+// Drops the check of indices that are clamped to their range, and stores them in fewer bits.
+GraphPtr bound_indices(const Graph& graph);
+
 // Stores the masks of attention as tensor cores read them, and says which tiles of scores they hide.
 GraphPtr lay_out_masks(const Graph& graph, const Target& target);
 

@@ -62,6 +62,8 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
   // It takes in the casts around a scatter, so they must all be there.
   after("recognise_segments", recognise_segments(*graph));
 
+  after("bound_indices", bound_indices(*graph));
+
   // Alignment depends on the final dtypes, and a target's kernels depend on which weights are constants.
   after("reshape_convolutions", reshape_convolutions(*graph, target));
   after("fold_constants", fold_constants(*graph, evaluator));

@@ -136,21 +136,27 @@ class Quantizer {
   Value quantized(Rewriter& rewriter, const Layer& layer) {
     const ActivationRange* range = range_of(layer);
     const Value matrix = reshape(widen(layer.weights), {layer.weights.size(0), layer.depth()});
-    if (options_.mode == Mode::Int8 && layer.depth() <= deepest_integer_sum) {
+    // Beside tensor cores, a smaller layer gains less than rounding its input costs.
+    const bool is_large = !layer.is_conv() && layer.depth() >= 2048 && layer.weights.size(0).constant() >= 512;
+    const bool takes_integers = !packer_.has_tensor_cores() || (is_large && range != nullptr);
+    if (options_.mode == Mode::Int8 && layer.depth() <= deepest_integer_sum && takes_integers) {
       if (const Value product = integer_product(layer, matrix, range)) return product;
     }
-    const RoundedWeights rounded = quantize_weights(matrix, blocks_for(layer));
+    RoundedWeights rounded = quantize_weights(matrix, blocks_for(layer));
     ask_packed(layer, rounded, {});
-    const BlockAttributes& blocks = rounded.weights.blocks;
+    const bool is_for_decoding = options_.mode != Mode::Int8 && options_.mode != Mode::Fp8;
+    const bool rounds_rows = !is_for_decoding && is_large && packer_.rounds_rows(layer.x, matrix.shape());
+    BlockAttributes& blocks = rounded.weights.blocks;
+    blocks.may_round |= rounds_rows;
     const std::string format = blocks.codes == DType::UInt4
                                    ? text("int4 weights in groups of {}", blocks.size)
                                : blocks.codes == DType::UInt8 ? "int8 weights"
                                                               : "fp8 weights";
     const Value product = layer.is_conv() ? Value() : quantized_matmul(layer.x, rounded.weights);
-    const bool is_for_decoding = options_.mode != Mode::Int8 && options_.mode != Mode::Fp8;
-    const bool gains = product && (is_for_decoding || packer_.is_never_slower(product));
+    const bool gains = product && (is_for_decoding || rounds_rows || packer_.is_never_slower(product));
     const Value packed = gains ? packer_.with_kernel(product) : Value();
-    layers_.note(layer.old->origin, packed ? Outcome::Packed : Outcome::Expanded, format);
+    layers_.note(layer.old->origin, packed ? Outcome::Packed : Outcome::Expanded,
+                 packed && rounds_rows ? format + ", and activations may be rounded" : format);
     if (product) return packed ? packed : packer_.expanded(product);
     const Value filters = reshape(expand(rounded.weights, layer.depth()), layer.weights.shape());
     return rewriter.copy(layer.old, {layer.x, packer_.folded(cast(filters, layer.x.dtype()))});

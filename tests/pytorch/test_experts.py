@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import castiron
 from tests.pytorch.checking import Fn, assert_same, check, moved, place_of
-from tests.support.devices import DEVICES, TUNED_DEVICES, needs_gpu
+from tests.support.devices import DEVICES, TUNED_DEVICES, needs_wgmma
 
 # A row at a time, one tile for each group, and several tiles; some with empty groups, or rows after the last.
 COUNTS = [
@@ -37,7 +37,7 @@ def test_grouped_rows_meet_their_own_matrices(is_transposed, device):
         assert_same(engine(*moved((x, ends), device)).cpu(), torch.cat([*products, torch.zeros_like(rest)]))
 
 
-@needs_gpu
+@needs_wgmma
 @pytest.mark.parametrize("tune", [False, True])
 @pytest.mark.parametrize(("groups", "depth", "width"), [(4, 72, 96), (70, 512, 768), (8, 1024, 416)])
 def test_grouped_halves_take_one_kernel(groups, depth, width, tune):

@@ -1,5 +1,7 @@
 """The devices that tests run on, and the oracle that they compare with."""
 
+import os
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -14,6 +16,9 @@ from castiron._runtime.plain import Plain
 find_cuda_libraries()
 HAS_GPU = bool(_core.cuda_devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+needs_wgmma = pytest.mark.skipif(
+    not HAS_GPU or _core.cuda_devices()[0][1] != 90 or "CASTIRON_CUDA_ARCH" in os.environ, reason="needs a Hopper GPU"
+)
 
 CUDA = pytest.param("cuda", marks=needs_gpu)
 TUNED_DEVICES = ["cpu", CUDA]

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 
 #include "support/error.hpp"
 
@@ -27,6 +28,18 @@ bool has_rough_form(Function function, const Loop& loop) {
            return is_stepped(instruction.function) ||
                   (instruction.kind == Kind::Cast && !is_float(instruction.dtype));
          });
+}
+
+// Whether it is a float32 that is clamped to within an int32, as a quantized value is. That converts more quickly.
+bool is_clamped(const Loop& loop, int position) {
+  for (const Function bound : {Function::Minimum, Function::Maximum}) {
+    const Instruction& own = loop.code[position];
+    if (own.kind != Kind::Binary || own.function != bound || own.dtype != DType::Float32) return false;
+    const Instruction& limit = loop.code[own.operands[1]];
+    if (limit.kind != Kind::Constant || !(std::abs(limit.constant.real()) < 1e9)) return false;
+    position = own.operands[0];
+  }
+  return true;
 }
 
 template <class T>
@@ -248,7 +261,10 @@ std::string CodeWriter::compute(const Instruction& instruction, const std::vecto
                   size(instruction.extent));
     case Kind::Bind: return text("wrap_index({}, {})", in[0], size(extent_of(instruction.index)));
     case Kind::Select: return text("{} ? {} : {}", in[0], in[1], in[2]);
-    case Kind::Cast: return text("convert<{}>({})", type_name(instruction.dtype), in[0]);
+    case Kind::Cast: {
+      const bool is_small = is_integer(instruction.dtype) && is_clamped(loop_, instruction.operands[0]);
+      return text("convert<{}>({}({}))", type_name(instruction.dtype), is_small ? "__float2int_rz" : "", in[0]);
+    }
     case Kind::Unary:
     case Kind::Binary: {
       // A result that is about to be rounded to 16 bits can use the hardware's approximations.

@@ -16,8 +16,11 @@ EpilogueCode::EpilogueCode(const Loop& epilogue, int lanes)
   define_variables();
   CodeWriter::Lanes sums;
   for (int lane = 0; lane < lanes; ++lane) sums.push_back(text("sums[{}]", lane));
+  DType sum_dtype = DType::Float32;
   for (int i = 0; i < std::ssize(epilogue.code); ++i) {
-    if (epilogue.code[i].kind == Instruction::Kind::Accumulator) writer_.supply(i, sums);
+    if (epilogue.code[i].kind != Instruction::Kind::Accumulator) continue;
+    writer_.supply(i, sums);
+    sum_dtype = epilogue.code[i].dtype;
   }
   writer_.store("true");
   functions_ = text(
@@ -25,8 +28,8 @@ EpilogueCode::EpilogueCode(const Loop& epilogue, int lanes)
       "__forceinline__ void fetch(const Arguments& args, Index row, Index column, Fetched& fetched) "
       "{{\n{}}}\n"
       "__forceinline__ void finish(const Arguments& args, Index row, Index column, const Fetched& fetched,\n"
-      "                            const float* sums) {{\n{}}}\n",
-      lanes, fields, fetch, writer_.take_body());
+      "                            const {}* sums) {{\n{}}}\n",
+      lanes, fields, fetch, type_name(sum_dtype), writer_.take_body());
 }
 
 }  // namespace castiron::cuda

@@ -50,7 +50,7 @@ class LoopCode {
         lanes_are_inner_(loop.reduces() && !by_columns),
         writer_(make_writer(loop)) {
     walked_ = writer_.loop().outer;
-    if (const auto across = transposed_variable(loop, writer_.width()); across && !getenv("K_NOTR")) walk_in_tiles(*across);
+    if (const auto across = transposed_variable(loop, writer_.width())) walk_in_tiles(*across);
     rows = iteration_count(walked_);
     steps = iteration_count(writer_.loop().inner);
     if (steps.is_constant() && steps.constant() <= (by_columns ? 32 : 4)) {

@@ -13,9 +13,10 @@ __forceinline__ void start_async_copy(void* to, const void* from, bool exists) {
   }
 }
 
-// The same for 16 bytes that are read once, and so should not push others out of L2.
+// The same for 16 bytes that are read once, and so should not push others out of L2. Some compilers of CUDA 12 are
+// reported to make an illegal instruction of the hint.
 __forceinline__ void start_streaming_copy(void* to, const void* from, bool exists) {
-#if __CUDACC_VER_MAJOR__ >= 13 && EVICT
+#if __CUDACC_VER_MAJOR__ >= 13
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(u32(__cvta_generic_to_shared(to))),

@@ -35,7 +35,6 @@ CudaExecutable::CudaExecutable(const Graph& graph, Program scheduled, Shared& re
     orders[kernel.anchor_node] = providers[kernel.anchor_node].front()->weights.order;
   }
   constants = place_constants(program, orders, shared);
-  if (!getenv("K_NOJOIN")) // KNOB
   fuse_horizontally(program, can_share_launch, most_joint_kernels);
   std::vector<std::string> sources;
   // So that a refit has nothing to compile.

@@ -64,8 +64,8 @@ FlashWgmma::FlashWgmma(const Kernel& attention, const Setting& given)
       "{}constexpr int tile_keys = {}, most_groups = {};\n{}{}#include "
       "\"backend/cuda/kernels/attention/flash_wgmma.cuh\"\n",
       preamble(), tile_keys_, most_groups_,
-      wgmma_function("score", kernel.dtype, tile_keys_, LeftOperand::Shared),
-      wgmma_function("mix", kernel.dtype, value_size, LeftOperand::Registers));
+      wgmma_function("score", {kernel.dtype, kernel.dtype}, tile_keys_, LeftOperand::Shared),
+      wgmma_function("mix", {kernel.dtype, kernel.dtype}, value_size, LeftOperand::Registers));
 }
 
 FlashWgmma::Layout FlashWgmma::lay_out(const BoundAttention& bound, int64_t groups, int64_t split) const {
@@ -145,7 +145,7 @@ Launch FlashWgmma::plan(const Planner& planner, const BoundAttention& bound, con
   const AttentionParams& sizes = bound.params;
   const int64_t key_bytes = 2 * (head_size + value_size) * bound.batch * sizes.heads / sizes.k.group;
   const auto prefetched_keys = static_cast<int>(
-      sizes.queries <= 16 && !getenv("K_NOPF") ? std::min<int64_t>(sizes.keys, setting.gpu.l2_bytes / 3 / key_bytes) : 0);
+      sizes.queries <= 16 ? std::min<int64_t>(sizes.keys, setting.gpu.l2_bytes / 3 / key_bytes) : 0);
   return {[=, this, stages = static_cast<int>(layout.stages)](const Frame& frame) {
     const AttentionParams in = bound.in(frame);
     const TensorMap q = heads_map(in.q, head_size, in.queries, in.heads, bound.batch, 64);

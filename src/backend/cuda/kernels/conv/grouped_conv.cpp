@@ -1,5 +1,6 @@
 // The host side of grouped_conv.cuh.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "backend/cuda/codegen/epilogue_code.hpp"
@@ -75,12 +76,15 @@ class GroupedConv : public Step {
   EpilogueCode epilogue_;
 };
 
-// Groups that fill its tiles are left to cuDNN, and long windows to a batched matmul.
+// cuDNN is quicker for wide groups that fill its tiles, and has kernels of its own for square groups of a power of two. Long
+// windows are left to a batched matmul.
 bool accepts(const Node& node, const DeviceModel& /*gpu*/) {
   if (!(is_image_conv(node) || is_volume_conv(node)) || !is_half(node.type.dtype)) return false;
   const auto& window = node.get<Window>();
   const int64_t channels = node.inputs[1].size(-1).constant();
-  return window.groups > 1 && channels % 4 == 0 && (channels < 128 || channels % 64 != 0) && std::ranges::max(window.size) < 32;
+  const bool is_square = node.inputs[1].size(0) == channels * window.groups;
+  const bool suits_cudnn = channels % 64 == 0 || (is_square && std::has_single_bit(static_cast<uint64_t>(channels)));
+  return window.groups > 1 && channels % 4 == 0 && !suits_cudnn && std::ranges::max(window.size) < 32;
 }
 
 }  // namespace

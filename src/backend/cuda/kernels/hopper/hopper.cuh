@@ -58,8 +58,8 @@ __forceinline__ void pin(float (&values)[Count]) {
   for (float& value : values) asm volatile("" : "+f"(value)::"memory");
 }
 
-template <int Count>
-__forceinline__ void pin(u32 (&values)[Count]) {
+template <class Integer, int Count>
+__forceinline__ void pin(Integer (&values)[Count]) {
 #pragma unroll
-  for (u32& value : values) asm volatile("" : "+r"(value)::"memory");
+  for (Integer& value : values) asm volatile("" : "+r"(value)::"memory");
 }

@@ -13,7 +13,7 @@ namespace castiron::cuda {
 // The shared memory that a block takes beyond its dynamic memory.
 constexpr int64_t block_overhead_bytes = 2560;
 
-// A tensor of halves, innermost axis first. Strides are in bytes, and the innermost axis has none.
+// A tensor of halves or of pairs of bytes, innermost axis first. Strides are in bytes, and the innermost axis has none.
 struct MappedTensor {
   Address address;
   std::span<const uint64_t> sizes;
@@ -27,8 +27,14 @@ TensorMap window_map(const MappedTensor& tensor, std::span<const int> lower, std
 
 enum class LeftOperand : uint8_t { Shared, Registers };
 
-// A device function `name(sums, a, b, adds)` for an MMA of 64 rows by `columns`, 16 deep. With `a` in
+// Both 16-bit floats, both 8-bit integers, or both Float8E4M3FN.
+struct OperandTypes {
+  DType a;
+  DType b;
+};
+
+// A device function `name(sums, a, b, adds)` for an MMA of 64 rows by `columns`, 32 bytes deep. With `a` in
 // shared memory, b has its depth last; with `a` in four registers, b has its columns last.
-std::string wgmma_function(const char* name, DType dtype, int64_t columns, LeftOperand left);
+std::string wgmma_function(const char* name, OperandTypes types, int64_t columns, LeftOperand left);
 
 }  // namespace castiron::cuda

@@ -12,8 +12,6 @@
 namespace castiron::cuda {
 namespace {
 
-int64_t knob(const char* name, int64_t usual) { const char* v = getenv(name); return v ? atoi(v) : usual; }  // KNOB
-
 constexpr int64_t tile_rows = 8;
 constexpr int64_t most_rows = 2 * tile_rows;
 
@@ -43,7 +41,7 @@ class MmaGemv : public Step {
 
   std::vector<Candidate> candidates(const Planner& planner) const override {
     const int64_t rows = rows_.evaluate(planner.binding);
-    if (rows > knob("K_ROWS", most_rows)) return {};
+    if (rows > most_rows) return {};
     return {{"mma gemv", [this, &planner, rows] { return plan(planner, rows); }}};
   }
 
@@ -52,6 +50,7 @@ class MmaGemv : public Step {
     int64_t row_tiles;
     int64_t tiles;
     int64_t slots;
+    int64_t most_threads;  // which caps its registers
     int64_t ring_bytes;
     int64_t partial_bytes;  // for each row
   };
@@ -63,8 +62,9 @@ class MmaGemv : public Step {
 
   Layout layout_for(int64_t rows) const {
     Layout layout{.row_tiles = ceil_quotient(rows, tile_rows)};
+    layout.most_threads = bits_ == 4 && layout.row_tiles > 1 ? 256 : 640;
     const int64_t block_tiles = ceil_quotient(block_columns_, GemvParams::tile_columns);
-    layout.tiles = ceil_quotient(block_tiles, ceil_quotient(block_tiles, bits_ == 4 ? knob("K_T4", 2) : layout.row_tiles > 1 ? 3 : 4));
+    layout.tiles = ceil_quotient(block_tiles, ceil_quotient(block_tiles, bits_ == 4 ? 2 : layout.row_tiles > 1 ? 3 : 4));
     layout.partial_bytes = int64_t{4} * GemvParams::warps * GemvParams::tile_columns * layout.tiles;
     // As in gemv_tile.cuh.
     const bool has_groups = block_size() < depth_ || bits_ == 4 || has_zero_points();
@@ -82,23 +82,23 @@ class MmaGemv : public Step {
 
   std::string source(const Layout& layout, bool wide_indices) const {
     return text(
-        "#define EVICT {}\n{}using T = {};\nconstexpr int bits = {}, block_size = {}, columns = {}, depth = {}, block_columns = {};\n"
-        "constexpr int tiles = {}, row_tiles = {}, slots = {};\nconstexpr bool is_float8 = {}, has_zero_points = {};\n"
+        "{}using T = {};\nconstexpr int bits = {}, block_size = {}, columns = {}, depth = {}, block_columns = {};\n"
+        "constexpr int tiles = {}, row_tiles = {}, slots = {}, most_threads = {};\nconstexpr bool is_float8 = {}, has_zero_points = {};\n"
         "#include \"backend/cuda/kernels/matmul/mma_gemv.cuh\"\n",
-        knob("K_EVICT", 1), epilogue_.source(wide_indices), type_name(kernel_.dtype), bits_, block_size(), columns_, depth_, block_columns_,
-        layout.tiles, layout.row_tiles, layout.slots, blocks_ != nullptr && blocks_->codes == DType::Float8E4M3FN,
+        epilogue_.source(wide_indices), type_name(kernel_.dtype), bits_, block_size(), columns_, depth_, block_columns_,
+        layout.tiles, layout.row_tiles, layout.slots, layout.most_threads, blocks_ != nullptr && blocks_->codes == DType::Float8E4M3FN,
         has_zero_points());
   }
 
   // Blocks that start early go wherever there is room, even two to a multiprocessor while others have none. So GEMVs
   // take turns at claiming over half of its shared memory and over half of its registers: then a block fits beside
   // one of the GEMV before, but not beside one of its own.
-  void spread(Grid& grid) const {
+  void spread(Grid& grid, const Layout& layout) const {
     const auto earlier = std::span(setting_.program.kernels).first(position_);
     if (std::ranges::count_if(earlier, [&](const Kernel& other) { return suits_mma_gemv(other, setting_); }) % 2 == 0) {
       grid.shared_bytes = std::max(grid.shared_bytes, setting_.gpu.bytes_to_limit(1));
     } else {
-      grid.threads = std::max(grid.threads, threads_to_be_alone(grid.function));
+      grid.threads = std::clamp(threads_to_be_alone(grid.function), grid.threads, layout.most_threads);
     }
   }
 
@@ -110,7 +110,7 @@ class MmaGemv : public Step {
     const bool stages_rows = bytes + staged_bytes <= room_;
     Grid grid{planner.kernels.function(source(layout, planner.wide_indices)), ceil_quotient(columns_, block_columns_),
                     int64_t{32} * GemvParams::warps, bytes + (stages_rows ? staged_bytes : 0)};
-    if (setting_.gpu.has_pdl && knob("K_SPREAD", 1)) spread(grid);
+    if (setting_.gpu.has_pdl) spread(grid, layout);
     GemvParams params{.a_stride = blocks_ != nullptr ? depth_ : a.strides[1].evaluate(planner.binding),
                       .rows = static_cast<int>(rows),
                       .staged_stride = stages_rows ? static_cast<int>(staged_stride()) : 0,

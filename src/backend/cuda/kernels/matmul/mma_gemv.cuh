@@ -6,7 +6,7 @@
 // a kernel's rings fill while the kernels before it run, and memory stays busy between them.
 //
 // The includer defines T, bits, is_float8, has_zero_points, block_size, columns, depth, block_columns, tiles,
-// row_tiles (of 8 rows), slots, and an epilogue of one lane.
+// row_tiles (of 8 rows), slots, most_threads, and an epilogue of one lane.
 #include "backend/cuda/kernels/async_copy.cuh"
 #include "backend/cuda/kernels/matmul/gemv_tile.cuh"
 
@@ -81,7 +81,7 @@ __forceinline__ void stage_rows(u16* to, const GemvParams& params) {
 __forceinline__ void synchronize_workers() { asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory"); }
 
 // Registers are capped so that two blocks fit a multiprocessor.
-extern "C" __global__ void __launch_bounds__(bits == 4 && row_tiles > 1 ? 256 : 640, 1)
+extern "C" __global__ void __launch_bounds__(most_threads, 1)
     kernel(const __grid_constant__ GemvParams params, const __grid_constant__ Arguments args) {
   start_next_kernel();
   if (threadIdx.x >= threads) return wait_for_earlier_kernels();  // idle warps hold their registers until then

@@ -5,12 +5,12 @@
 
 // A warp has 16 rows of each slab. The weights arrive with their rows shuffled, so that a thread's sums form
 // packs of 8 neighbouring columns.
-using Sums = float[slabs][tile_columns / 2];
+using Sums = Sum[slabs][tile_columns / 2];
 constexpr int slab_packs = tile_columns / 16;
 constexpr int packs = slabs * slab_packs;
 
 // Pack p of a slab holds row p % 2 * 8 and the 32 columns from p / 2 * 32, shared among four threads.
-__forceinline__ float& element(Sums& sums, int pack, int i) {
+__forceinline__ Sum& element(Sums& sums, int pack, int i) {
   return sums[pack / slab_packs][(pack % slab_packs / 2 * 4 + i / 2) * 4 + pack % 2 * 2 + i % 2];
 }
 
@@ -33,11 +33,13 @@ __forceinline__ void join_depths(Sums& sums, u32 inbox, u32 barrier) {
     const u32 remote = in_block(slot(pack, blockIdx.y), owner_of(pack));
 #pragma unroll
     for (int i = 0; i < 8; i += 4) {
+      u32 words[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) memcpy(&words[j], &element(sums, pack, i + j), 4);
       asm volatile(
-          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::
               "r"(remote + i * 128),
-          "f"(element(sums, pack, i)), "f"(element(sums, pack, i + 1)), "f"(element(sums, pack, i + 2)),
-          "f"(element(sums, pack, i + 3)), "r"(in_block(barrier, owner_of(pack)))
+          "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(in_block(barrier, owner_of(pack)))
           : "memory");
     }
   }
@@ -49,8 +51,9 @@ __forceinline__ void join_depths(Sums& sums, u32 inbox, u32 barrier) {
     for (u32 other = 1; other < gridDim.y; ++other) {
 #pragma unroll
       for (int i = 0; i < 8; i += 4) {
-        const float4 part =
-            *static_cast<const float4*>(__cvta_shared_to_generic(slot(pack, blockIdx.y ^ other) + i * 128));
+        using Four = typename Choose<same<Sum, float>, float4, int4>::Type;
+        const Four part =
+            *static_cast<const Four*>(__cvta_shared_to_generic(slot(pack, blockIdx.y ^ other) + i * 128));
         element(sums, pack, i) += part.x, element(sums, pack, i + 1) += part.y;
         element(sums, pack, i + 2) += part.z, element(sums, pack, i + 3) += part.w;
       }
@@ -108,8 +111,8 @@ struct Finisher {
 
   // Without aligned rows, a pack goes through shared memory so that the warp's lanes store neighbouring
   // columns.
-  __forceinline__ void finish_singly(int pack, const float (&values)[8]) {
-    __shared__ float staged[teams * team_warps][8][33];
+  __forceinline__ void finish_singly(int pack, const Sum (&values)[8]) {
+    __shared__ Sum staged[teams * team_warps][8][33];
     auto& own = staged[threadIdx.x / 32];
     const int lane = threadIdx.x % 32;
     __syncwarp();
@@ -117,7 +120,7 @@ struct Finisher {
     for (int i = 0; i < 8; ++i) own[lane / 4][lane % 4 * 8 + i] = values[i];
     __syncwarp();
     const int at_column = first_column(pack) + lane;
-    float mine[8];
+    Sum mine[8];
     Fetched operands[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -133,7 +136,7 @@ struct Finisher {
 
   template <int Pack = 0>
   __forceinline__ void finish_all(Sums& sums) {
-    float values[8];
+    Sum values[8];
 #pragma unroll
     for (int i = 0; i < 8; ++i) values[i] = element(sums, Pack, i);
     if constexpr (lanes == 8) {

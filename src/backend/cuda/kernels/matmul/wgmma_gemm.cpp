@@ -1,9 +1,10 @@
-// The host side of wgmma_gemm.cuh.
+// The host side of wgmma_gemm.cuh. Depths and channels are counted in units of two bytes, whatever the operands.
+#include "backend/cuda/kernels/matmul/wgmma_gemm.hpp"
+
 #include <algorithm>
 #include <array>
 
 #include "backend/cuda/codegen/epilogue_code.hpp"
-#include "backend/cuda/kernels/hopper/hopper.hpp"
 #include "backend/cuda/kernels/matmul/wgmma_params.hpp"
 #include "backend/cuda/kernels/matmul/wgmma_tiling.hpp"
 #include "backend/cuda/kernels/provider.hpp"
@@ -19,6 +20,9 @@ constexpr int64_t cached_bytes = int64_t{16} << 20;
 constexpr int64_t widest_tile = 256;
 
 int narrow(int64_t number) { return static_cast<int>(number); }
+
+bool is_conv(const Kernel& kernel) { return std::holds_alternative<Window>(kernel.attributes); }
+int64_t elements_in_unit(const Kernel& kernel) { return 2 / byte_width(kernel.operand_dtype); }
 
 // Row 8q + 2t + e of each group of 32 lands at 8t + 2q + e, which is where thread q of a quad finds it in
 // wgmma's result.
@@ -57,11 +61,11 @@ bool has_readable_weights(const Kernel& kernel, const Program& program) {
 // do better as one wide pixel.
 bool can_share_taps(const Kernel& kernel) {
   const auto* window = std::get_if<Window>(&kernel.attributes);
-  if (window == nullptr || extent_of(kernel.loop.inner[0]).divisor() % 8 != 0 || getenv("K_NOTAPS")) return false;
+  if (window == nullptr || extent_of(kernel.loop.inner[0]).divisor() % 8 != 0) return false;
   const int64_t taps = window->size.back();
   const bool is_padded = window->padding.back().is_constant() && window->padding.back().constant() > 0;
   return taps > 1 && taps <= 7 && window->strides.back() == 1 && (taps - 1) * window->dilations.back() <= most_reach &&
-         (is_padded || kernel.operands[0].shape.back().divisor() % 64 == 0);
+         (is_padded || kernel.operands[0].shape.back().divisor() % (64 * elements_in_unit(kernel)) == 0);
 }
 
 class WgmmaGemm : public Step {
@@ -69,7 +73,10 @@ class WgmmaGemm : public Step {
   // Whether the kernel can serve this MatMul or Conv, whose weights are laid out with the depth last.
   static bool suits(const Kernel& kernel, const Setting& setting);
 
-  WgmmaGemm(const Kernel& kernel, const Setting& setting);
+  WgmmaGemm(const Kernel& kernel, const Setting& setting, int position, OperandTypes types);
+  WgmmaGemm(const Kernel& kernel, const Setting& setting)
+      : WgmmaGemm(kernel, setting, setting.position_of(kernel),
+                  {kernel.operand_dtype, is_half(kernel.dtype) ? kernel.dtype : setting.program.buffers[kernel.operands[1].buffer].dtype}) {}
 
   std::vector<std::string> sources() const override { return sources_; }
   // Best first, by a model of their cost. None if these sizes are beyond TMA.
@@ -91,6 +98,7 @@ class WgmmaGemm : public Step {
 
   const Kernel& kernel_;
   int position_;
+  OperandTypes types_;
   const Setting& setting_;
   EpilogueCode epilogue_;
   Dim rows_;
@@ -108,6 +116,8 @@ struct WgmmaGemm::Sizes {
   std::array<uint64_t, 4> a_strides;  // in bytes: of rows, or of pixels, lines, maybe planes, and images
   Geometry conv;
   std::vector<Geometry::Axis> axes;  // the innermost first
+  // TMA is slow to fill a step with zeros. Where the MMAs leave that part out, it copies what comes next in memory instead.
+  bool may_overread = false;
 
   TensorMap a_map(Address address, int64_t depth, TileShape tile) const {
     const auto tile_rows = static_cast<unsigned>(tile.rows);
@@ -116,7 +126,7 @@ struct WgmmaGemm::Sizes {
       return tiled_map({address, std::array{size(depth), size(work.rows)}, a_strides},
                        std::array{64U, tile_rows});
     }
-    std::array<uint64_t, 5> sizes = {size(conv.channels)};
+    std::array<uint64_t, 5> sizes = {size(may_overread && tile.taps > 1 ? 64 : conv.channels)};
     std::array<unsigned, 5> steps = {1, 1, 1, 1, 1};
     std::array<int, 3> lower{};
     std::array<int, 3> upper{};
@@ -150,19 +160,21 @@ bool WgmmaGemm::suits(const Kernel& kernel, const Setting& setting) {
   return a.shape[0] == 1 && is_aligned(a.shape[2]) && is_aligned(a.strides[1]) && is_aligned(a.offset);
 }
 
-WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting)
+WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position, OperandTypes types)
     : kernel_(kernel),
-      position_(setting.position_of(kernel)),
+      position_(position),
+      types_(types),
       setting_(setting),
       epilogue_(kernel.loop, extent_of(kernel.loop.inner[0]).divisor() % 8 == 0 ? 8 : 1),
       rows_(iteration_count(kernel.loop.outer)),
-      depth_(kernel.anchor == Op::Conv ? product(std::span(kernel.operands[1].shape).subspan(1)).constant()
-                                       : kernel.operands[0].shape.back().constant()),
+      depth_((is_conv(kernel) ? product(std::span(kernel.operands[1].shape).subspan(1)) : kernel.operands[0].shape.back()).constant() /
+             elements_in_unit(kernel)),
       work_{.columns = kernel.result.shape.back().constant(),
             .steps = ceil_quotient(depth_, 64),
-            .is_conv = kernel.anchor == Op::Conv,
+            .is_conv = is_conv(kernel),
             .has_aligned_rows = epilogue_.lanes() == 8,
-            .groups = kernel.anchor == Op::GroupedMatMul ? kernel.operands[1].shape[0].constant() : 0} {
+            .groups = kernel.anchor == Op::GroupedMatMul ? kernel.operands[1].shape[0].constant() : 0,
+            .is_float8 = types.a == DType::Float8E4M3FN} {
   for (const Instruction& instruction : kernel.loop.code) {
     work_.has_activation |= info(instruction.function).kind == FunctionClass::Costly;
     work_.has_residual |=
@@ -172,7 +184,7 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting)
   }
   if (can_share_taps(kernel)) {
     const auto& window = std::get<Window>(kernel.attributes);
-    const int64_t channels = kernel.operands[1].shape.back().constant();
+    const int64_t channels = kernel.operands[1].shape.back().constant() / elements_in_unit(kernel);
     const Dim& width = kernel.result.shape[window.size.size()];
     work_.taps = narrow(window.size.back());
     work_.slices = narrow(std::min<int64_t>(ceil_quotient(channels, 16), 4));
@@ -196,22 +208,23 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting)
 
 std::string WgmmaGemm::source(TileShape tile, bool wide_indices) const {
   return text(
-      "{}{}{}constexpr int window_axes = {}, group_count = {}, slices = {}, reach = {};\nconstexpr bool shifts_last_tile = {};\n"
+      "{}{}{}using Sum = {};\nconstexpr int window_axes = {}, group_count = {}, slices = {}, reach = {};\nconstexpr bool shifts_last_tile = {};\n"
       "#include \"backend/cuda/kernels/matmul/wgmma_gemm.cuh\"\n",
       tile.definitions(), epilogue_.source(wide_indices),
-      wgmma_function("multiply", kernel_.dtype, tile.columns, LeftOperand::Shared),
+      wgmma_function("multiply", types_, tile.columns, LeftOperand::Shared), is_integer(types_.a) ? "int" : "float",
       work_.is_conv ? kernel_.result.shape.size() - 2 : 0, work_.groups, tile.taps > 1 ? work_.slices : 4, tile.taps > 1 ? reach() : 0, shifts_last_tile());
 }
 
 WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
   const View& a = kernel_.operands[0];
-  Sizes sizes{.work = work_, .a_offset = byte_offset(a, kernel_.dtype, binding)};
+  Sizes sizes{.work = work_, .a_offset = byte_offset(a, kernel_.operand_dtype, binding)};
   sizes.work.rows = rows_.evaluate(binding);
   if (!work_.is_conv) {
-    sizes.a_strides[0] = 2 * (work_.groups > 0 ? depth_ : a.strides[1].evaluate(binding));
+    sizes.a_strides[0] = 2 * (kernel_.anchor == Op::MatMul ? a.strides[1].evaluate(binding) : depth_);
     return sizes;
   }
   Geometry& conv = sizes.conv = Geometry(kernel_, binding);
+  conv.channels /= elements_in_unit(kernel_);
   sizes.a_strides[0] = 2 * conv.channels;
   sizes.a_strides[1] = sizes.a_strides[0] * conv.input[1];
   sizes.a_strides[2] = sizes.a_strides[1] * conv.input[0];
@@ -224,6 +237,8 @@ WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
     conv.input[1] -= conv.size[1] - 1;
     conv.size[1] = 1;
   }
+  sizes.may_overread = conv.channels < 64 && conv.channels % 16 == 0 &&
+                       setting_.program.buffers[a.buffer].kind == Buffer::Kind::Temporary;
   if (work_.taps > 1) sizes.work.growth = growth_at(conv.output[1]);
   sizes.axes = conv.axes();
   std::ranges::reverse(sizes.axes);
@@ -307,7 +322,7 @@ Launch WgmmaGemm::plan(const Planner& planner, const Sizes& sizes, const Tiling&
     if (params.next_bytes > 0) params.next_weights = frame.buffers[next_weights_];
     epilogue_.layout().fill_addresses(words, frame);
     grid.launch(frame, {&a, &b, &params, words.data(), &last_b});
-  }};
+  }, sizes.may_overread ? 128 : 0};  // the workspace follows the last temporary buffer
 }
 
 template <Op Kind>
@@ -321,7 +336,38 @@ bool accepts_groups(const Node& node, const DeviceModel& gpu) {
   return shape && (*shape)[0] <= 1024 && (*shape)[1] % weight_column_group == 0 && (*shape)[1] < 1 << 20 && (*shape)[2] % 8 == 0;
 }
 
+// It has no stand-in, so whatever TMA cannot read must be plain from the node. Zero points are for the caller to take out.
+bool accepts_integers(const Node& node, const DeviceModel& gpu) {
+  if (!gpu.has_wgmma || (node.op != Op::IntegerMatMul && node.op != Op::IntegerConv)) return false;
+  const auto is_zero = [](Value point) { return uniform_value(point) && uniform_value(point)->integer() == 0; };
+  const auto shape = static_extents(node.inputs[1].shape());
+  if (!shape || shape->front() % weight_column_group != 0 || shape->back() % 16 != 0 || !is_zero(node.inputs[2]) || !is_zero(node.inputs[3]))
+    return false;
+  if (node.op == Op::IntegerMatMul) return true;
+  const auto& window = node.get<Window>();
+  if (window.groups != 1 || shape->size() != 4) return false;
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t stride = window.strides[axis];
+    if (stride > 8 || window.size[axis] * window.dilations[axis] > 50 || !window.padding[axis].is_constant() ||
+        std::abs(window.padding[axis].constant()) > 50)
+      return false;
+    // The padding after is small too if the result's size is that of an input which is not much longer or shorter.
+    int64_t change = -50;
+    while (change <= 20 && node.type.shape[axis + 1] != floor_div(node.inputs[0].size(axis + 1) + change, stride)) ++change;
+    if (change > 20) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+std::unique_ptr<Step> make_wgmma_gemm(const Kernel& kernel, const Setting& setting, int position, OperandTypes types) {
+  return std::make_unique<WgmmaGemm>(kernel, setting, position, types);
+}
+
+const KernelProvider wgmma_integer_gemm{.contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},
+                                        .accepts = accepts_integers,
+                                        .make = make_step<WgmmaGemm>};
 
 const KernelProvider wgmma_grouped_gemm{.contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},
                                         .accepts = accepts_groups,

@@ -1,6 +1,6 @@
-// Persistent, warp-specialised GEMM, grouped GEMM and implicit-GEMM convolution for 16-bit floats, with wgmma and TMA.
+// Persistent, warp-specialised GEMM, grouped GEMM and implicit-GEMM convolution for 16-bit floats or for bytes, with wgmma and TMA.
 //
-// Tiles: 64 to 192 rows by 32 to 256 columns, 64 deep in each step.
+// Tiles: 64 to 192 rows by 32 to 256 columns, 128 bytes deep in each step.
 // Pipeline: one producer thread fills a ring of up to 12 stages by TMA (im2col mode for a convolution). A
 // team of warpgroups multiplies a tile, then runs the generated epilogue from its registers. With two teams
 // they ping-pong, so that one's epilogue hides behind the other's main loop. The blocks of a cluster either
@@ -9,7 +9,7 @@
 // A convolution's `taps` along a line may share a step. The rows are then the pixels of padded lines, each tap reads
 // them from a later start, and those that lie beyond a line's results are not stored.
 //
-// The includer defines tile_rows, tile_columns, teams, taps, reach, slices (of 16, along a step), slabs (of 64 rows, for each warpgroup), can_split,
+// The includer defines tile_rows, tile_columns, teams, taps, reach, slices (of 32 bytes, along a step), Sum, promotes, slabs (of 64 rows, for each warpgroup), can_split,
 // can_pair, borrows_registers, spare_registers, most_threads, window_axes, group_count, shifts_last_tile, multiply(), and
 // the epilogue: lanes (8 or 1), Fetched, fetch() and finish().
 
@@ -36,8 +36,8 @@ __forceinline__ void release(u32 barrier, const WgmmaParams& params) {
   }
 }
 
-// Returns the barrier of the last stage, whose MMAs are still in flight.
-__forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& params, int group, int steps) {
+// Returns the barrier of the last stage, whose MMAs are still in flight. It overwrites the sums unless it `adds`.
+__forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& params, int group, int steps, bool adds) {
   u32 in_flight = 0;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ring.advance()) {
@@ -49,7 +49,7 @@ __forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& par
       const int tap = i / (slices * slabs), k = i / slabs % slices, slab = i % slabs;
       // The swizzle follows from addresses, so an operand may start at any row.
       const int row = 64 * slab + tap * reach / (taps > 1 ? taps - 1 : 1);
-      multiply(sums[slab], a + 2 * k + row * (128 / 16), b + 2 * k + tap * (b_bytes / 16), true);
+      multiply(sums[slab], a + 2 * k + row * (128 / 16), b + 2 * k + tap * (b_bytes / 16), adds || step > 0 || i >= slabs);
     }
     wgmma_commit();
     wgmma_wait<1>();
@@ -57,6 +57,23 @@ __forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& par
     in_flight = ring.empty();
   }
   return in_flight;
+}
+
+// Tensor cores keep about 14 bits of a sum of float8, so the sums of every 512 terms are added to the others in float32.
+// The warpgroups do that at different steps, and so one of them always has MMAs in flight.
+__forceinline__ void run_promoting_loop(Sums& sums, Ring& ring, const WgmmaParams& params, int group, int steps) {
+  constexpr int period = 4;
+  Sums part = {};
+#pragma unroll 1
+  for (int count = period / (1 + group % 2); steps > 0; steps -= count, count = period) {
+    pin(part[0]);
+    const u32 last = run_main_loop(part, ring, params, group, min(count, steps), false);
+    wgmma_wait<0>();
+    pin(part[0]);
+    release(last, params);
+#pragma unroll
+    for (int i = 0; i < tile_columns / 2; ++i) sums[0][i] += part[0][i];
+  }
 }
 
 constexpr int consumer_threads = 32 * teams * team_warps;
@@ -105,13 +122,17 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
       Sums sums = {};
 #pragma unroll
       for (auto& slab : sums) pin(slab);
-      if (teams == 2 && index >= gridDim.x) await_turn(team);
-      const u32 last = run_main_loop(sums, ring, params, group, steps);
-      if (teams == 2 && index + gridDim.x < tile_count(params)) pass_turn(team);
-      wgmma_wait<0>();
+      if constexpr (promotes) {
+        run_promoting_loop(sums, ring, params, group, steps);
+      } else {
+        if (teams == 2 && index >= gridDim.x) await_turn(team);
+        const u32 last = run_main_loop(sums, ring, params, group, steps, true);
+        if (teams == 2 && index + gridDim.x < tile_count(params)) pass_turn(team);
+        wgmma_wait<0>();
 #pragma unroll
-      for (auto& slab : sums) pin(slab);
-      release(last, params);
+        for (auto& slab : sums) pin(slab);
+        release(last, params);
+      }
       if (splits) join_depths(sums, ring.tiles + params.stages * stage_bytes, joined);
       finisher.finish_all(sums);
       if ((index += teams * gridDim.x) >= tile_count(params)) break;

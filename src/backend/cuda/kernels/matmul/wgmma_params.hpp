@@ -10,7 +10,7 @@ struct WgmmaParams {
   DevicePointer<const uint8_t> next_weights;  // those of the next GEMM, to be fetched into L2
   int next_bytes;                             // for each block
   int rows, columns;
-  int steps;  // along the depth, of 64 each
+  int steps;  // along the depth, of 128 bytes each
   int stages;
   int pair;           // 2 if a cluster takes two tiles, one above the other, and shares their weights; else 1
   int keeps_weights;  // whether each stage always holds the same ones

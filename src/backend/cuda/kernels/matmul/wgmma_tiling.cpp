@@ -14,7 +14,8 @@ namespace {
 
 double cube(double x) { return x * x * x; }
 
-// The rates are fitted to the timings that tuning logs for the models of models/zoo.py on an H100.
+// The rates are fitted to the timings that tuning logs on an H100: for the models of models/zoo.py, and where taps share a
+// step, for single 3x3 convolutions of 32 to 1,280 channels.
 double estimate_cycles(const GemmWork& work, const Tiling& tiling, const DeviceModel& gpu) {
   const TileShape tile = tiling.tile;
   const auto split = static_cast<double>(tiling.split);
@@ -29,7 +30,10 @@ double estimate_cycles(const GemmWork& work, const Tiling& tiling, const DeviceM
   const double copying = 128 * std::max((tile.rows + copied) / (work.is_conv ? 56.1 : 150),
                                         (tile.rows + copied / static_cast<double>(tiling.pair)) *
                                             std::min(units / all, 1.0) / 58.8);
-  const double latency = 105 + (tile.rows == 64 && load == 1 ? 0.53 * tile.columns : 0);
+  // Taps make stages so large that few copies are in flight, unless another block has some too.
+  const auto in_flight = static_cast<double>(std::max<int64_t>(tiling.stages - 1, 1) * (load > 1 ? tile.residents() : 1));
+  const double latency = std::max(105 + (tile.rows == 64 && load == 1 ? 0.53 * tile.columns : 0),
+                                  tile.taps > 1 && tiling.stages * tiling.split < work.steps ? 1300 / in_flight : 0);
   const double step = std::cbrt(cube(products * 1.02) + cube(copying) + cube(latency));
   const double multiplying = step * std::ceil(static_cast<double>(work.steps) / split);
   const double residual = tile.is_crowded() ? 0.136 : 0.078;
@@ -77,15 +81,15 @@ Tiling complete(Tiling tiling, const GemmWork& work, const DeviceModel& gpu) {
 
 int TileShape::spare_registers() const {
   const int limit = borrows_registers() ? (warpgroups() > 2 ? 160 : 232) : residents() > 1 ? 96 : 168;
-  return std::clamp(limit - sums() - 32, 8, 48);
+  return std::clamp(limit - (promotes ? 2 : 1) * sums() - 32, 8, 48);
 }
 
 std::string TileShape::definitions() const {
   return text(
       "constexpr int tile_rows = {}, tile_columns = {}, teams = {}, taps = {}, slabs = {}, most_threads = {}, "
-      "spare_registers = {};\nconstexpr bool can_split = {}, can_pair = {}, borrows_registers = {};\n",
+      "spare_registers = {};\nconstexpr bool can_split = {}, can_pair = {}, borrows_registers = {}, promotes = {};\n",
       rows, columns, teams, taps, slabs(), most_threads(), spare_registers(), can_split(), can_pair(),
-      borrows_registers());
+      borrows_registers(), promotes);
 }
 
 std::string Tiling::name() const {
@@ -100,6 +104,11 @@ std::vector<TileShape> tile_shapes(const GemmWork& work) {
   const auto offer = [&](TileShape tile, bool is_useful) {
     if (is_useful) shapes.push_back(tile);
   };
+  if (work.is_float8) {
+    for (const auto& [rows, width] : {std::pair(64, 32), {64, 64}, {128, 64}, {128, 128}, {128, 192}})
+      offer({.rows = rows, .columns = width, .promotes = true}, width <= 64 || fits(width));
+    return shapes;
+  }
   offer({64, 32}, true);
   offer({128, 32}, columns <= 32);
   offer({64, 64}, columns > 32);
@@ -112,9 +121,7 @@ std::vector<TileShape> tile_shapes(const GemmWork& work) {
     const auto has_room = [&](int64_t width) { return columns > width / 2 && work.taps * width <= 384; };
     offer({64, 32, 1, work.taps}, true);
     offer({128, 32, 1, work.taps}, columns <= 32);
-    offer({128, 32, 2, work.taps}, columns <= 32);
     offer({64, 64, 1, work.taps}, has_room(64) && work.taps <= 3);
-    offer({128, 64, 1, work.taps}, has_room(64) && work.taps <= 3);
     offer({128, 64, 2, work.taps}, has_room(64));
     offer({128, 128, 2, work.taps}, has_room(128));
   }

@@ -22,6 +22,7 @@ struct TileShape {
   int teams = 1;
   // Of a convolution: how many taps along a line a step multiplies, from one copy of their pixels.
   int taps = 1;
+  bool promotes = false;  // whether its MMAs have sums of their own, which are added up every few steps
 
   int stage_bytes() const { return 128 * (rows + (taps > 1 ? most_reach : 0) + taps * columns); }
   // Of 64 rows, for each warpgroup. A team that takes turns is one warpgroup.
@@ -29,7 +30,7 @@ struct TileShape {
   int warpgroups() const { return teams * rows / 64 / slabs(); }
   int sums() const { return slabs() * columns / 2; }  // for each thread
   // Whether the producer is a whole warpgroup, which gives its registers to the consumers.
-  bool borrows_registers() const { return sums() >= 128 || warpgroups() > 2; }
+  bool borrows_registers() const { return (promotes ? 2 : 1) * sums() >= 128 || warpgroups() > 2; }
   int threads() const { return 128 * warpgroups() + (borrows_registers() ? 128 : 32); }
   // How many blocks a multiprocessor's registers must hold.
   int residents() const { return columns > 128 || teams > 1 || borrows_registers() ? 1 : 2; }
@@ -49,17 +50,18 @@ struct TileShape {
 struct GemmWork {
   int64_t rows;
   int64_t columns;
-  int64_t steps;  // along the depth, of 64 each
+  int64_t steps;  // along the depth, of 128 bytes each
   bool is_conv;
   bool has_residual;
   bool has_activation;
   bool has_aligned_rows;
   int64_t groups = 0;  // of a grouped matmul
-  // If a convolution's taps along a line may share a step: how many there are, the slices of 16 channels that a step
+  // If a convolution's taps along a line may share a step: how many there are, the slices of 32 bytes that a step
   // has, and the rows that are then computed for each that is stored.
   int taps = 1;
   int slices = 4;
   double growth = 1;
+  bool is_float8 = false;
 };
 
 struct Tiling {

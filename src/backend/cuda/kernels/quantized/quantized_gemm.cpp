@@ -1,11 +1,12 @@
-// A QuantizedMatMul whose weights stay packed. Few rows take mma_gemv.cuh, or else quantized_gemv.cuh. For more, expand_weights.cuh
-// writes the weights to the workspace, and cuBLASLt multiplies them there.
+// A QuantizedMatMul whose weights stay packed. Few rows take mma_gemv.cuh, or else quantized_gemv.cuh. More are rounded
+// to 8 bits if they may be. Else expand_weights.cuh writes the weights to the workspace, and cuBLASLt multiplies them there.
 #include <algorithm>
 
 #include "backend/cuda/codegen/epilogue_code.hpp"
 #include "backend/cuda/kernels/matmul/library_step.hpp"
 #include "backend/cuda/kernels/matmul/mma_gemv.hpp"
 #include "backend/cuda/kernels/quantized/quantized_params.hpp"
+#include "backend/cuda/kernels/quantized/rounded_gemm.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron::cuda {
@@ -43,14 +44,15 @@ class QuantizedGemm : public Step {
         epilogue_(kernel.loop, 1),
         float_kernel_(as_float_matmul(kernel)),
         float_step_(make_cublaslt_gemm(float_kernel_, setting, position_)),
-        mma_step_(suits_mma_gemv(kernel, setting) ? make_mma_gemv(kernel, setting) : nullptr) {}
+        mma_step_(suits_mma_gemv(kernel, setting) ? make_mma_gemv(kernel, setting) : nullptr),
+        rounded_step_(make_rounded_gemm(kernel, setting)) {}
 
   std::vector<std::string> sources() const override {
-    std::vector<std::string> all = float_step_->sources();
+    std::vector<std::string> all = (rounded_step_ ? rounded_step_ : float_step_)->sources();
     const std::vector<std::string> gemvs =
         mma_step_ ? mma_step_->sources() : std::vector{gemv_source(1, false), gemv_source(most_tile_rows, false)};
     all.insert(all.end(), gemvs.begin(), gemvs.end());
-    all.push_back(expanding_source());
+    if (!rounded_step_) all.push_back(expanding_source());
     return all;
   }
 
@@ -58,6 +60,7 @@ class QuantizedGemm : public Step {
     const int64_t rows = rows_of(kernel_).evaluate(planner.binding);
     if (rows <= few_rows && mma_step_) return mma_step_->candidates(planner);
     if (rows <= few_rows) return {{"gemv", [this, &planner, rows] { return plan_gemv(planner, rows); }}};
+    if (rounded_step_) return rounded_step_->candidates(planner);
     std::vector<Candidate> all;
     for (const Candidate& inner : float_step_->candidates(planner))
       all.push_back({"expand, then " + inner.name,
@@ -135,6 +138,7 @@ class QuantizedGemm : public Step {
   Kernel float_kernel_;
   std::unique_ptr<Step> float_step_;
   std::unique_ptr<Step> mma_step_;  // null for float32, and for blocks of odd sizes
+  std::unique_ptr<Step> rounded_step_;  // may be null
 };
 
 // Smaller weights stay in L2, where the float kernels are quicker.

@@ -13,6 +13,17 @@ struct QuantizedParams {
   int64_t rows;
 };
 
+struct RoundedRow {
+  float scale;
+  int offset;  // -128 times the sum of its int8 codes, which takes the zero point out of a sum of products
+};
+
+struct RoundingParams {
+  DevicePointer<const void> floats;
+  DevicePointer<uint8_t> codes;
+  DevicePointer<RoundedRow> rows;
+};
+
 // The GEMV's block has this many columns, and up to this many warps.
 constexpr int gemv_columns = 4;
 constexpr int most_gemv_warps = 4;
