@@ -139,7 +139,7 @@ bench-heavy-ops: build .venv/zoo.installed
 	$(BIN)/python bench/heavy_ops.py
 
 bench-quantized: build .venv/zoo.installed
-	$(BIN)/python bench/quantized.py
+	$(BIN)/python bench/$(if $(GPU_EXTRA),generate_quantized,quantized).py
 
 bench-gpu bench-traffic: bench-%: build .venv/zoo.installed
 	$(BIN)/python bench/$*.py

@@ -78,11 +78,11 @@ def random_llama(shape: str, device: str) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
-def check_ranks(model: Any, tokens: torch.Tensor, count: int) -> None:
+def check_ranks(model: Any, tokens: torch.Tensor, count: int, limit: float = 0.5) -> None:
     """Rounding decides near ties in bfloat16, so each token must be near the best by eager's logits."""
     logits = model(tokens[:2], use_cache=False, logits_to_keep=count + 1).logits[:, :-1].float()
     shortfall = (logits.amax(-1) - logits.gather(-1, tokens[:2, -count:, None])[..., 0]).max() / logits.std()
-    if not shortfall < 0.5:
+    if not shortfall < limit:
         raise RuntimeError(f"a token is {shortfall:.2f} standard deviations below the best")
 
 

@@ -70,7 +70,8 @@ Value decompose_top_k(Value value) {
 
 Value decompose_attention(Value value) {
   const Value bias = value->inputs.size() > 3 ? value.input(3) : Value();
-  const Value kept = value->inputs.size() > 4 && value.input(4).dtype() == DType::Bool ? value.input(4) : Value();
+  const Value kept =
+      value->inputs.size() > 4 && value.input(4).dtype() == DType::Bool ? value.input(4) : Value();
   return spell_attention(value.input(0), value.input(1), value.input(2), bias,
                          value->get<AttentionAttributes>(), kept)
       .result;

@@ -1,5 +1,5 @@
-// Both decompositions read the weights as [groups, width, depth], which is how linear layers store them, and so in
-// place.
+// Both decompositions read the weights as [groups, width, depth], which is how linear layers store them, and
+// so in place.
 #include "builder/grouped_matmul.hpp"
 
 #include "builder/gather.hpp"
@@ -92,8 +92,10 @@ Value grouped_matmul(Value rows, Value weights, Value ends) {
   if (is_empty(rows) || is_empty(weights)) return zeros;
   const Value all = size_scalar(graph, count);
   const Value last_end = slice_exactly(ends, 0, ends.size(0) - 1, 1);
-  ends = select(less(iota(graph, ends.shape(), 0), size_scalar(graph, ends.size(0) - 1)), minimum(ends, all), all);
-  const Value products = emit(graph, Op::GroupedMatMul, {rows, move_axis(weights, 1, 2), ends}, {}, zeros->type);
+  ends = select(less(iota(graph, ends.shape(), 0), size_scalar(graph, ends.size(0) - 1)), minimum(ends, all),
+                all);
+  const Value products =
+      emit(graph, Op::GroupedMatMul, {rows, move_axis(weights, 1, 2), ends}, {}, zeros->type);
   return select(less(iota(graph, {count, 1}, 0), last_end), products, zeros);
 }
 

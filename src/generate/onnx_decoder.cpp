@@ -61,8 +61,9 @@ std::vector<Value> group_query_attention(const Call& call) {
     scale = 1 / std::sqrt(static_cast<double>(graph.assumptions().specialise(parts[0].size(3))));
   // A query of padding sees no key. A finite bias keeps its row from being NaN.
   const Value bias = select(is_seen, scalar(graph, DType::Float32, 0), scalar(graph, DType::Float32, -1e30));
-  const Value mixed =
-      attend(parts[0], as_heads(keys), as_heads(values), bias, {.scale = scale, .cap = call.real("softcap", 0)}).result;
+  const Value mixed = attend(parts[0], as_heads(keys), as_heads(values), bias,
+                             {.scale = scale, .cap = call.real("softcap", 0)})
+                          .result;
   return {merge_heads(mixed), keys, values};
 }
 

@@ -155,7 +155,8 @@ struct MaskTile {
   };
   static constexpr int64_t size = 64;
 
-  // An added bias that outweighs any score. In float16 the lowest number does, as larger scores would overflow.
+  // An added bias that outweighs any score. In float16 the lowest number does, as larger scores would
+  // overflow.
   static constexpr double faint_bias(DType dtype) { return dtype == DType::Float16 ? -65504 : -1e30; }
 };
 

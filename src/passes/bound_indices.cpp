@@ -32,7 +32,8 @@ Value bounded(Rewriter& rewriter, Value old) {
   for (int axis = 0; axis < operands[0].rank(); ++axis) {
     Value& indices = operands[axis + 1];
     const Dim& size = operands[0].size(axis);
-    if (const auto plain = element_as_dim(indices, position); plain && provably_inside(*plain, size)) continue;
+    if (const auto plain = element_as_dim(indices, position); plain && provably_inside(*plain, size))
+      continue;
     const Range range = indices.dtype() == DType::Int64 ? range_of(indices) : Range();
     if (range.low < 0 || range.high > INT32_MAX || is_nonnegative(size - range.high - 1) != true) return {};
     clamped.push_back(&indices);

@@ -10,7 +10,8 @@ namespace castiron {
 
 namespace {
 
-// Attention over each half of the values' columns, if that has a kernel. It computes the scores twice, but stores none.
+// Attention over each half of the values' columns, if that has a kernel. It computes the scores twice, but
+// stores none.
 Value in_halves(Value node, const Target& target) {
   if (!node.is(Op::Attention) || !is_half(node.dtype()) || node.size(3).divisor() % 2 != 0) return {};
   Shape shape = node.shape();
@@ -19,7 +20,8 @@ Value in_halves(Value node, const Target& target) {
   for (const Dim& start : {Dim(0), shape[3]}) {
     std::vector<Value> operands = node->inputs;
     operands[2] = slice_exactly(operands[2], 3, start, shape[3]);
-    halves.push_back(node.graph().add(Op::Attention, std::move(operands), node->attributes, {node.dtype(), shape}));
+    halves.push_back(
+        node.graph().add(Op::Attention, std::move(operands), node->attributes, {node.dtype(), shape}));
   }
   return target.has_kernel(*halves[0]) ? concat(halves, 3) : Value();
 }

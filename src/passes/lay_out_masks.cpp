@@ -74,7 +74,8 @@ Value classify_tiles(Value bias, Value kept, DType dtype) {
   const Value padded = pad_to(terms, MaskTile::size, MaskTile::size, 0);
   const Shape tiles = {terms.size(0), terms.size(1), ceil_div(terms.size(query_axis), MaskTile::size),
                        ceil_div(terms.size(key_axis), MaskTile::size)};
-  const Value squares = reshape(padded, {tiles[0], tiles[1], tiles[2], MaskTile::size, tiles[3], MaskTile::size});
+  const Value squares =
+      reshape(padded, {tiles[0], tiles[1], tiles[2], MaskTile::size, tiles[3], MaskTile::size});
   const Value sums = reshape(sum(squares, {3, 5}), tiles);
   const auto code = [&](int number) { return scalar(graph, DType::UInt8, number); };
   const Value is_unchanged = equal(binary(Function::And, sums, count(base - 1)), count(0));

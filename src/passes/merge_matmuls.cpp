@@ -21,8 +21,8 @@ struct Layer {
 
 // Whether it is the same op as `like`, of the same operand, and by weights of the same format.
 bool is_alike(Value product, Value like) {
-  return product->op == like->op && product.input(0) == like.input(0) && product->attributes == like->attributes &&
-         product->inputs.size() == like->inputs.size();
+  return product->op == like->op && product.input(0) == like.input(0) &&
+         product->attributes == like->attributes && product->inputs.size() == like->inputs.size();
 }
 
 // A matmul that only views read. One that feeds arithmetic stays apart, to keep it as its epilogue.

@@ -64,16 +64,19 @@ Value Packer::with_kernel(Value product) {
   return is_integer_product ? without_zero_points(node) : Value();
 }
 
-// The weights become int8 around 0. The other zero point then adds a multiple of each output's sum of weights.
+// The weights become int8 around 0. The other zero point then adds a multiple of each output's sum of
+// weights.
 Value Packer::without_zero_points(Value product) {
   Value x = product.input(0);
   Value weights = product.input(1);
   const int middle = weights.dtype() == DType::UInt8 ? 128 : 0;
   const bool is_conv = product.is(Op::IntegerConv);
   if (!is_constant(weights)) return {};
-  if (middle != 0) weights = folded(cast(binary(Function::Xor, weights, scalar_like(weights, middle)), DType::Int8));
+  if (middle != 0)
+    weights = folded(cast(binary(Function::Xor, weights, scalar_like(weights, middle)), DType::Int8));
   const auto multiplied = [&](Attributes attributes) {
-    return x.graph().add(product->op, {x, weights, scalar_like(x, 0), scalar_like(weights, 0)}, std::move(attributes), product->type);
+    return x.graph().add(product->op, {x, weights, scalar_like(x, 0), scalar_like(weights, 0)},
+                         std::move(attributes), product->type);
   };
   Value sums = multiplied(product->attributes);
   if (!target_->has_kernel(*sums)) return {};
@@ -90,11 +93,13 @@ Value Packer::without_zero_points(Value product) {
       Shape after = before;
       for (int axis = 1; axis + 1 < x.rank(); ++axis) {
         before[axis] = std::exchange(window.padding[axis - 1], 0);
-        after[axis] = (product.size(axis) - 1) * window.strides[axis - 1] + (window.size[axis - 1] - 1) * window.dilations[axis - 1] +
-                      1 - before[axis] - x.size(axis);
+        after[axis] = (product.size(axis) - 1) * window.strides[axis - 1] +
+                      (window.size[axis - 1] - 1) * window.dilations[axis - 1] + 1 - before[axis] -
+                      x.size(axis);
       }
       const auto is_needless = [](const Dim& amount) { return is_nonnegative(-amount) == true; };
-      if (before != Shape(x.rank(), 0) || !std::ranges::all_of(after, is_needless)) x = pad(x, before, after, zero_point);
+      if (before != Shape(x.rank(), 0) || !std::ranges::all_of(after, is_needless))
+        x = pad(x, before, after, zero_point);
       sums = multiplied(window);
     }
     const Value totals = reshape(sum(whole(weights), axis_range(1, weights.rank())), {weights.size(0)});

@@ -137,7 +137,8 @@ class Quantizer {
     const ActivationRange* range = range_of(layer);
     const Value matrix = reshape(widen(layer.weights), {layer.weights.size(0), layer.depth()});
     // Beside tensor cores, a smaller layer gains less than rounding its input costs.
-    const bool is_large = !layer.is_conv() && layer.depth() >= 2048 && layer.weights.size(0).constant() >= 512;
+    const bool is_large =
+        !layer.is_conv() && layer.depth() >= 2048 && layer.weights.size(0).constant() >= 512;
     const bool takes_integers = !packer_.has_tensor_cores() || (is_large && range != nullptr);
     if (options_.mode == Mode::Int8 && layer.depth() <= deepest_integer_sum && takes_integers) {
       if (const Value product = integer_product(layer, matrix, range)) return product;

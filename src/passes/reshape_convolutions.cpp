@@ -54,14 +54,16 @@ Value pad_channels(Value x, int64_t multiple) {
   return pad(x, Shape(x.rank(), 0), after, scalar_like(x, 0));
 }
 
-// Both operands gain zeros along a depth that is not aligned, if it is deep enough for tensor cores to matter.
+// Both operands gain zeros along a depth that is not aligned, if it is deep enough for tensor cores to
+// matter.
 Value aligned_matmul(Value x, Value columns, const Target& target) {
   const int64_t multiple = ceil_quotient(target.row_alignment(), byte_width(x.dtype()));
   const auto shape = static_extents(columns.shape());
-  if (!is_half(x.dtype()) || !is_constant(view_base(columns)) || !shape || shape->size() != 2 || (*shape)[0] % multiple == 0 ||
-      std::ranges::min(*shape) < 32)
+  if (!is_half(x.dtype()) || !is_constant(view_base(columns)) || !shape || shape->size() != 2 ||
+      (*shape)[0] % multiple == 0 || std::ranges::min(*shape) < 32)
     return matmul(x, columns);
-  return matmul(pad_channels(x, multiple), transpose(pad_channels(transpose(columns, {1, 0}), multiple), {1, 0}));
+  return matmul(pad_channels(x, multiple),
+                transpose(pad_channels(transpose(columns, {1, 0}), multiple), {1, 0}));
 }
 
 // Windows that do not overlap, 1x1 ones among them, are the rows of a plain matmul.
@@ -79,7 +81,8 @@ Value as_matmul(const Convolution& conv, const Target& target) {
   }
   filters = filter_rows(filters, target);
   const Value columns = transpose(filters, {1, 0});
-  return aligned_matmul(reshape(patches, {conv.result[0], conv.result[1], conv.result[2], filters.size(1)}), columns, target);
+  return aligned_matmul(reshape(patches, {conv.result[0], conv.result[1], conv.result[2], filters.size(1)}),
+                        columns, target);
 }
 
 // Folds each block of stride by stride pixels into the channels, which turns the 3 of an image into 12.

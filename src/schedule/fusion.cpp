@@ -36,8 +36,9 @@ bool follows_reduction(Value value, int depth = 8) {
 // Whether it ends a chain of at least that many pointwise ops.
 bool ends_chain(Value value, int length) {
   value = view_base(value);
-  return length == 0 || (is_pointwise(value->op) &&
-                         std::ranges::any_of(value->inputs, [&](Value input) { return ends_chain(input, length - 1); }));
+  return length == 0 || (is_pointwise(value->op) && std::ranges::any_of(value->inputs, [&](Value input) {
+                           return ends_chain(input, length - 1);
+                         }));
 }
 
 bool is_never_zero(Value integers, const Index& index) {
@@ -174,7 +175,8 @@ class Fuser {
       return value.is(Op::Pad) || value.is(Op::Cast) || value.is(Op::Gather);
     // As in a table of relative positions, which every image of a batch reads.
     if (value.is(Op::Gather) && is_repeated &&
-        std::any_of(value->inputs.begin() + 1, value->inputs.end(), [](Value index) { return ends_chain(index, 8); }))
+        std::any_of(value->inputs.begin() + 1, value->inputs.end(),
+                    [](Value index) { return ends_chain(index, 8); }))
       return false;
     const bool is_costly = (value.is(Op::Unary) || value.is(Op::Binary)) &&
                            info(value->get<Function>()).kind == FunctionClass::Costly;

@@ -13,8 +13,8 @@ std::vector<int> buffers_changed(const Kernel& kernel) {
   return buffers;
 }
 
-// Each kernel joins the earliest group that has room, and comes after all that it depends on. It looks back only so
-// far, since what is computed early must be kept for longer.
+// Each kernel joins the earliest group that has room, and comes after all that it depends on. It looks back
+// only so far, since what is computed early must be kept for longer.
 void regroup(std::span<Kernel> run, size_t most_kernels) {
   constexpr size_t reach = 4;
   std::vector<std::vector<Kernel>> groups;

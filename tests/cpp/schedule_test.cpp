@@ -5,6 +5,7 @@
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/reduction.hpp"
+#include "schedule/horizontal_fusion.hpp"
 #include "schedule/memory_plan.hpp"
 #include "support/error.hpp"
 
@@ -69,6 +70,24 @@ TEST(MemoryPlan, ReusesWhatIsDeadAndNothingElse) {
     EXPECT_NE(plan.offsets[program.kernels[i].loop.buffer],
               plan.offsets[program.kernels[i].operands[0].buffer]);
   }
+}
+
+TEST(HorizontalFusion, GroupsIndependentKernelsAndKeepsTheirBuffersApart) {
+  Graph graph;
+  for (const char* name : {"a", "b"}) {
+    // A value that two kernels read is stored.
+    const Value shared = unary(Function::Exp, graph.add_input(name, {DType::Float32, {64}}));
+    graph.add_output(name, shared + 1.0);
+    graph.add_output(name, shared * 2.0);
+  }
+  Program program = schedule(graph, *make_cpu_backend(1));
+  fuse_horizontally(
+      program, [](const Kernel&) { return true; }, 3);
+  std::vector<bool> is_beside;
+  for (const Kernel& kernel : program.kernels) is_beside.push_back(kernel.is_beside_previous);
+  EXPECT_EQ(is_beside, (std::vector<bool>{false, true, false, true, true, false}));
+  const MemoryPlan plan = plan_memory(program, {});
+  EXPECT_NE(plan.offsets[program.kernels[0].loop.buffer], plan.offsets[program.kernels[1].loop.buffer]);
 }
 
 }  // namespace

@@ -98,8 +98,12 @@ def test_packed_weights_are_multiplied_exactly(mode, depth, width, precision, dt
     """So the result is the reference's for the same halves, but for one rounding."""
     w = normal(1)(depth, width)
     if mode == "int4_weights":  # on their grid, since the two devices may break a tie differently
-        levels = np.random.default_rng(1).permuted(np.tile(np.arange(32) % 16, (depth // 32, width, 1)), axis=2)
-        w = ((levels - np.round(5 * w[::32, :, None]) % 16) / 2 ** (1 + levels[..., :1] % 3)).transpose(0, 2, 1)
+        levels = np.random.default_rng(1).permuted(
+            np.tile(np.arange(32) % 16, (depth // 32, width, 1)), axis=2
+        )
+        w = ((levels - np.round(5 * w[::32, :, None]) % 16) / 2 ** (1 + levels[..., :1] % 3)).transpose(
+            0, 2, 1
+        )
     text = f"g (float[M,{depth}] x) => (float[M,{width}] y) {{ y = MatMul(x, w) }}"
     source = model(text, w=w.reshape(depth, width).astype(np.float32))
     engine = castiron.compile(source, device="cuda", precision=precision, quantize=mode)
@@ -114,7 +118,11 @@ def test_packed_weights_are_multiplied_exactly(mode, depth, width, precision, dt
 @pytest.mark.parametrize(("mode", "codes", "largest"), [("int8", np.int8, 127), ("fp8", float8_e4m3fn, 448)])
 def test_large_layers_round_their_rows_to_8_bits(mode, codes, largest, tune):
     """Rows that lie on their own grid lose nothing by it."""
-    source = model("g (float[M,2064] x) => (float[M,1120] y) { y = Gemm(x, w, b) }", w=normal(1)(2064, 1120), b=normal(3)(1120))
+    source = model(
+        "g (float[M,2064] x) => (float[M,1120] y) { y = Gemm(x, w, b) }",
+        w=normal(1)(2064, 1120),
+        b=normal(3)(1120),
+    )
     engine = castiron.compile(source, device="cuda", precision="bf16", quantize=mode, tune=tune)
     assert engine.report.kernel_kinds["quantized_matmul"] == 1
     x = (normal(2)(3000, 2064) * 30).clip(-127, 127).astype(codes).astype(np.float32)
@@ -133,7 +141,9 @@ def integers(seed, dtype, *shape):
 
 @needs_wgmma
 @pytest.mark.parametrize("tune", [False, True])
-@pytest.mark.parametrize(("dtype", "zero", "weights_zero"), [("uint8", 0, 128), ("uint8", 77, 3), ("int8", -9, 0)])
+@pytest.mark.parametrize(
+    ("dtype", "zero", "weights_zero"), [("uint8", 0, 128), ("uint8", 77, 3), ("int8", -9, 0)]
+)
 def test_integer_matmuls_are_exact_on_tensor_cores(dtype, zero, weights_zero, tune):
     w = integers(1, dtype, 1040, 416)
     text = f"g ({dtype}[M,1040] x) => (int32[M,416] y) {{ y = MatMulInteger(x, w, zero, weights_zero) }}"

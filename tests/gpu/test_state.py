@@ -72,3 +72,15 @@ def test_calls_on_other_streams_keep_their_order_and_do_not_wait():
     assert not slow.query()
     session.run({"x": threes}, stream=quick)
     assert session.state["h"].tolist() == [5] * 8
+
+
+def test_tuning_leaves_a_cache_as_it_is(tmp_path):
+    source = model("""g (float[9,8] cache, int64[N,1] rows, float[N,8] x) => (float[9,8] next, float[1,1] y) {
+        next = ScatterND(cache, rows, x)
+        y = ReduceSum(next)
+    }""")
+    options = {"states": {"cache": "next"}, "device": "cuda", "tune": True, "cache_dir": tmp_path}
+    session, expected = castiron.compile(source, **options).session(), np.zeros((9, 8), np.float32)
+    for rows in ([0], [3, 4], [5, 6, 8]):
+        expected[rows] = x = np.full((len(rows), 8), len(rows), np.float32)
+        assert session(np.array(rows)[:, None], x) == expected.sum()

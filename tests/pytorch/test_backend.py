@@ -1,7 +1,10 @@
 """torch.compile(backend="castiron")."""
 
 import copy
+import ctypes
 import gc
+import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 import castiron
 from castiron._frontends.torch import backend
 from tests.pytorch.checking import assert_same, check_calls, place_of
-from tests.support.devices import TUNED_DEVICES
+from tests.support.devices import TUNED_DEVICES, needs_gpu
 
 STRICT = {"backend": "castiron", "options": {"fallback": False}}
 FROZEN = {"backend": "castiron", "options": {"fallback": False, "freeze": True}}
@@ -283,6 +286,43 @@ def test_generate_on_a_small_model(graphs):
         n_layer=1, n_embd=32, n_head=2, vocab_size=99, bos_token_id=1, eos_token_id=2, initializer_range=0.3
     )
     check_generation(transformers.GPT2LMHeadModel(config).eval(), torch.randint(3, 99, (1, 9)), graphs)
+
+
+def held_by_generate(model):
+    """The bytes that stay allocated once it has been compiled for a prompt and for further tokens."""
+
+    def allocated():
+        gc.collect()
+        if model.device.type == "cuda":
+            torch.cuda.empty_cache()
+            return -torch.cuda.mem_get_info()[0]
+        ctypes.CDLL(None).malloc_trim(0)
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    ids = torch.randint(3, 99, (1, 5), device=model.device)
+    options = {"input_ids": ids, "max_new_tokens": 4, "min_new_tokens": 4, "do_sample": False}
+    expected = model.generate(**options)
+    before, model.forward = allocated(), torch.compile(model.forward, **STRICT)
+    assert_same(model.generate(**options), expected)
+    return allocated() - before
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.large])])
+def test_generate_holds_no_second_copy_of_the_weights(device, graphs):
+    def llama(width):
+        config = transformers.LlamaConfig(
+            hidden_size=width,
+            intermediate_size=4 * width,
+            num_hidden_layers=1,
+            num_attention_heads=8,
+            vocab_size=99,
+        )
+        with torch.device(device):
+            return transformers.LlamaForCausalLM(config).eval()
+
+    held_by_generate(llama(64))  # which loads what any model needs
+    model = llama(2560)
+    assert held_by_generate(model) < sum(x.nbytes for x in model.parameters()) / 4
 
 
 @pytest.mark.models

@@ -45,7 +45,9 @@ def test_grouped_halves_take_one_kernel(groups, depth, width, tune):
     model = model.cuda().bfloat16()
     engine = None
     for most in (40, 2, 900):
-        counts = torch.randint(most, (groups,)) * (torch.arange(groups) % 3 != 1) + (torch.arange(groups) == 2)
+        counts = torch.randint(most, (groups,)) * (torch.arange(groups) % 3 != 1) + (
+            torch.arange(groups) == 2
+        )
         x, ends = torch.randn(int(counts.sum()) + 3, depth).cuda().bfloat16(), counts.cumsum(0).int().cuda()
         engine = engine or castiron.compile(model, (x, ends), fallback=False, tune=tune)
         *parts, rest = x.float().split([*counts.tolist(), 3])

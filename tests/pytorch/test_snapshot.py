@@ -213,3 +213,17 @@ def test_weights_that_are_computed_before_each_call_compile_whole(wrap):
     net(*rows(2)[0])  # until a training call, the spectral norm is a random sum that may nearly cancel
     net.eval()
     check_calls(castiron.compile(net, rows(2)[0], device="cpu", fallback=False), net, rows(2, 5))
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_model_records_each_hidden_state_of_its_part_once(has_run):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.LlamaConfig(
+        hidden_size=16, intermediate_size=16, num_hidden_layers=2, num_attention_heads=2, vocab_size=9
+    )
+    model = transformers.LlamaForCausalLM(config).eval()
+    inputs = {"input_ids": torch.randint(9, (2, 5)), "output_hidden_states": True, "use_cache": False}
+    with torch.no_grad():
+        expected = (model if has_run else copy.deepcopy(model))(**inputs).hidden_states
+        found = castiron.compile(model, inputs, device="cpu", fallback=False)(**inputs).hidden_states
+    assert_same(found, expected)

@@ -17,7 +17,8 @@ find_cuda_libraries()
 HAS_GPU = bool(_core.cuda_devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 needs_wgmma = pytest.mark.skipif(
-    not HAS_GPU or _core.cuda_devices()[0][1] != 90 or "CASTIRON_CUDA_ARCH" in os.environ, reason="needs a Hopper GPU"
+    not HAS_GPU or _core.cuda_devices()[0][1] != 90 or "CASTIRON_CUDA_ARCH" in os.environ,
+    reason="needs a Hopper GPU",
 )
 
 CUDA = pytest.param("cuda", marks=needs_gpu)

@@ -259,4 +259,7 @@ def scatters_side_by_side(width, counts=(1, 40, 700, 5000)):
     r, picks = normal(8), np.random.default_rng(8)
     calls = [picks.integers(0, 300, (count, 1)) for count in counts]
     # ONNX leaves the order open, so updates to one row are alike.
-    return m, [{"a": r(300, width), "b": r(300, width), "rows": rows, "x": r(300, width)[rows[:, 0]]} for rows in calls]
+    return m, [
+        {"a": r(300, width), "b": r(300, width), "rows": rows, "x": r(300, width)[rows[:, 0]]}
+        for rows in calls
+    ]

@@ -62,6 +62,10 @@ def _leave_parameters_apart() -> None:
     """Flattening them for cuDNN cannot be traced, and would move them from the memory that a refit writes."""
 
 
+def _has_capturing_hooks(model: nn.Module) -> bool:
+    return any(getattr(part, "_output_capturing_hooks_installed", False) for part in model.modules())
+
+
 def install(root: nn.Module) -> None:
     """Changes a private copy."""
     capturing = sys.modules.get("transformers.utils.output_capturing")
@@ -74,8 +78,9 @@ def install(root: nn.Module) -> None:
             vars(module).setdefault("forward", functools.partial(_fake_quantize, module))
         if isinstance(module, nn.RNNBase):
             vars(module)["flatten_parameters"] = _leave_parameters_apart
-        # These hooks would otherwise be installed by the first call, and count as a change.
-        if capturing and getattr(module, "_can_record_outputs", None):
+        # These hooks would otherwise be installed by the first call, and count as a change. A part that has
+        # its own already would get them again, and then record each hidden state twice.
+        if capturing and getattr(module, "_can_record_outputs", None) and not _has_capturing_hooks(module):
             capturing.maybe_install_capturing_hooks(module)
 
 

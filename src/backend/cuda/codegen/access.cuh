@@ -136,7 +136,9 @@ __forceinline__ bool check_index(i64 index, i64 extent, IndexFault* fault, i64 k
   return false;
 }
 
+// It is always in range, since a kernel that is being timed takes leftovers for indices that need no check.
 template <class Index>
 __forceinline__ Index wrap_index(i64 index, Index extent) {
-  return Index(index < 0 ? index + extent : index);
+  using Position = Unsigned<Index, Index>;
+  return Index(min(Position(index < 0 ? index + extent : index), Position(extent - 1)));
 }

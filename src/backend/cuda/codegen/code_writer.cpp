@@ -30,7 +30,8 @@ bool has_rough_form(Function function, const Loop& loop) {
          });
 }
 
-// Whether it is a float32 that is clamped to within an int32, as a quantized value is. That converts more quickly.
+// Whether it is a float32 that is clamped to within an int32, as a quantized value is. That converts more
+// quickly.
 bool is_clamped(const Loop& loop, int position) {
   for (const Function bound : {Function::Minimum, Function::Maximum}) {
     const Instruction& own = loop.code[position];
@@ -263,7 +264,8 @@ std::string CodeWriter::compute(const Instruction& instruction, const std::vecto
     case Kind::Select: return text("{} ? {} : {}", in[0], in[1], in[2]);
     case Kind::Cast: {
       const bool is_small = is_integer(instruction.dtype) && is_clamped(loop_, instruction.operands[0]);
-      return text("convert<{}>({}({}))", type_name(instruction.dtype), is_small ? "__float2int_rz" : "", in[0]);
+      return text("convert<{}>({}({}))", type_name(instruction.dtype), is_small ? "__float2int_rz" : "",
+                  in[0]);
     }
     case Kind::Unary:
     case Kind::Binary: {

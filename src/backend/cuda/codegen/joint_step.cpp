@@ -22,7 +22,8 @@ void undo_all(const std::vector<Piece>& pieces, const Frame& frame) {
 
 class JointStep : public Step {
  public:
-  JointStep(std::span<const std::unique_ptr<Step>> steps, const Kernel* first) : steps_(steps), kernels_(first, steps.size()) {
+  JointStep(std::span<const std::unique_ptr<Step>> steps, const Kernel* first)
+      : steps_(steps), kernels_(first, steps.size()) {
     std::string includes = "#include \"backend/cuda/codegen/scalar.cuh\"\n";
     std::string definitions;
     std::string fields;
@@ -33,14 +34,17 @@ class JointStep : public Step {
       includes += part.includes();
       definitions += text("namespace part{} {{\n{}}}\n", i, part.definitions());
       fields += text("  part{0}::Arguments of{0};\n", i);
-      calls += text("  if (blockIdx.x < u32(joint.starts[{1}])) return part{0}::run(joint.of{0}, blockIdx.x - u32(joint.starts[{0}]));\n",
-                    i, i + 1);
+      calls += text(
+          "  if (blockIdx.x < u32(joint.starts[{1}])) return part{0}::run(joint.of{0}, blockIdx.x - "
+          "u32(joint.starts[{0}]));\n",
+          i, i + 1);
       words += part.argument_words();
     }
     if (words > most_words) return;
     source_ = text(
         "{}{}struct Joint {{\n  i64 starts[{}];\n{}}};\n"
-        "extern \"C\" __global__ void __launch_bounds__({}) kernel(const __grid_constant__ Joint joint) {{\n{}}}\n",
+        "extern \"C\" __global__ void __launch_bounds__({}) kernel(const __grid_constant__ Joint joint) "
+        "{{\n{}}}\n",
         includes, definitions, steps.size() + 1, fields, Part::block_threads, calls);
   }
 
@@ -73,7 +77,8 @@ class JointStep : public Step {
     return {.enqueue =
                 [=](const Frame& frame) {
                   std::vector<int64_t> words = starts;
-                  for (const Part::Bound& part : parts) std::ranges::copy(part.prepare(frame), std::back_inserter(words));
+                  for (const Part::Bound& part : parts)
+                    std::ranges::copy(part.prepare(frame), std::back_inserter(words));
                   grid.launch(frame, {words.data()});
                 },
             .undo = [=](const Frame& frame) { undo_all(parts, frame); }};
@@ -81,7 +86,8 @@ class JointStep : public Step {
 
   Launch plan_apart(const Planner& planner) const {
     std::vector<Launch> launches;
-    for (size_t i = 0; i < steps_.size(); ++i) launches.push_back(first_candidate(steps_[i]->candidates(planner), kernels_[i]));
+    for (size_t i = 0; i < steps_.size(); ++i)
+      launches.push_back(first_candidate(steps_[i]->candidates(planner), kernels_[i]));
     return {.enqueue =
                 [=](const Frame& frame) {
                   for (const Launch& launch : launches) launch.enqueue(frame);
@@ -99,7 +105,8 @@ class JointStep : public Step {
 }  // namespace
 
 bool can_share_launch(const Kernel& kernel) {
-  if (kernel.anchor) return kernel.anchor == Op::Scatter && !std::holds_alternative<Function>(kernel.attributes);
+  if (kernel.anchor)
+    return kernel.anchor == Op::Scatter && !std::holds_alternative<Function>(kernel.attributes);
   // The part that needs the most registers sets them for all.
   return !kernel.loop.reduces() && kernel.loop.code.size() <= 64;
 }

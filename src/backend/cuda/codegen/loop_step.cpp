@@ -30,8 +30,11 @@ int lane_width(const Loop& loop, const Dim& lane) {
 
 // For a map that transposes: the variable along which a load is contiguous, where it strides along the last.
 std::optional<size_t> transposed_variable(const Loop& loop, int width) {
-  const auto is_below = [](const Dim& size, int64_t limit) { return size.is_constant() && std::abs(size.constant()) < limit; };
-  if (loop.reduces() || loop.outer.size() < 2 || is_below(extent_of(loop.outer.back()), int64_t{8} * width)) return std::nullopt;
+  const auto is_below = [](const Dim& size, int64_t limit) {
+    return size.is_constant() && std::abs(size.constant()) < limit;
+  };
+  if (loop.reduces() || loop.outer.size() < 2 || is_below(extent_of(loop.outer.back()), int64_t{8} * width))
+    return std::nullopt;
   for (const Instruction& instruction : loop.code) {
     if (instruction.kind != Kind::Load) continue;
     const Shape strides = split_linear(instruction.index, loop.outer).strides;
@@ -70,11 +73,13 @@ class LoopCode {
     return text(
         "{}extern \"C\" __global__ void __launch_bounds__({}) kernel(const Arguments args, int chosen_team, "
         "int chosen_spread) {{\n  const Index block = block_number<Index>(args.position);\n{}}}\n",
-        writer_.preamble(wide_indices), fixed_team == 0 ? "1024, 1" : std::to_string(std::max<int64_t>(fixed_team, 256)), body_);
+        writer_.preamble(wide_indices),
+        fixed_team == 0 ? "1024, 1" : std::to_string(std::max<int64_t>(fixed_team, 256)), body_);
   }
   // Of a map.
   std::string as_function() const {
-    return text("{}__forceinline__ void run(const Arguments& args, u32 block) {{\n{}}}\n", writer_.preamble(false), body_);
+    return text("{}__forceinline__ void run(const Arguments& args, u32 block) {{\n{}}}\n",
+                writer_.preamble(false), body_);
   }
   const ArgumentLayout& layout() const { return writer_.layout(); }
 
@@ -90,11 +95,13 @@ class LoopCode {
     return {loop, variables.back(), lane_width(loop, variables.back()), false};
   }
 
-  // Neighbouring threads then cover a patch of both variables, so that neither loads nor stores waste their sectors.
+  // Neighbouring threads then cover a patch of both variables, so that neither loads nor stores waste their
+  // sectors.
   void walk_in_tiles(size_t across) {
     int id = 1 << 20;  // beyond the loop's own
     const auto cut = [&](const Dim& whole, int64_t size) {
-      tiled_.push_back({whole, Dim::variable(id, ceil_div(extent_of(whole), size)), Dim::variable(id + 1, size)});
+      tiled_.push_back(
+          {whole, Dim::variable(id, ceil_div(extent_of(whole), size)), Dim::variable(id + 1, size)});
       id += 2;
       std::erase(walked_, whole);
     };
@@ -109,7 +116,8 @@ class LoopCode {
     writer_.define_variables(walked_, "place.row");
     std::string is_active = "place.is_active";
     for (const auto& [whole, tile, within] : tiled_) {
-      const std::string position = text("at{} * {} + at{}", tile.as_atom()->id, extent_of(within), within.as_atom()->id);
+      const std::string position =
+          text("at{} * {} + at{}", tile.as_atom()->id, extent_of(within), within.as_atom()->id);
       const std::string extent = writer_.size(extent_of(whole));
       writer_.define_variables({whole}, text("min({}, {} - 1)", position, extent));
       is_active += text(" && {} < {}", position, extent);
@@ -123,8 +131,8 @@ class LoopCode {
     writer_.line(fixed_team != 0 ? text("constexpr int team = {}, spread = 1;", fixed_team)
                                  : text("const int team = chosen_team, spread = {};",
                                         by_columns ? "chosen_spread" : "1"));
-    writer_.line(text("const Place<Index> place(block, {}, team, spread, {});",
-                      writer_.size(rows), fixed_team == 0 ? "gridDim.y" : "1"));
+    writer_.line(text("const Place<Index> place(block, {}, team, spread, {});", writer_.size(rows),
+                      fixed_team == 0 ? "gridDim.y" : "1"));
     const std::string is_active = define_outer_variables();
     for (int64_t step = 0; step < cached_steps_; ++step) {
       writer_.set_suffix(text("_{}", step));
@@ -284,7 +292,8 @@ class LoopStep : public Step, Part {
   std::optional<Bound> bind(const Planner& planner) const override {
     const int64_t rows = code_.rows.evaluate(planner.binding);
     if (planner.wide_indices || rows > INT32_MAX / 2) return std::nullopt;
-    return Bound{rows, [this, words = code_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
+    return Bound{rows,
+                 [this, words = code_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
                    code_.layout().fill_addresses(words, frame);
                    return words;
                  }};

@@ -47,7 +47,9 @@ CudaExecutable::CudaExecutable(const Graph& graph, Program scheduled, Shared& re
   }
   for (size_t first = 0, end = 1; first < steps.size(); first = end++) {
     while (end < steps.size() && program.kernels[end].is_beside_previous) ++end;
-    if (end > first + 1) joint_steps[first] = make_joint_step(std::span(steps).subspan(first, end - first), &program.kernels[first]);
+    if (end > first + 1)
+      joint_steps[first] =
+          make_joint_step(std::span(steps).subspan(first, end - first), &program.kernels[first]);
     for (std::string& source : step_to_launch(first)->sources()) sources.push_back(std::move(source));
   }
   if (FaultReporter::is_needed(program)) sources.push_back(FaultReporter::source());

@@ -32,7 +32,8 @@ std::bitset<mail_slots> outputs_only_stored(const Program& program) {
   std::bitset<mail_slots> found;
   const auto note = [&](int id, bool is_only_stored) {
     const Buffer& buffer = program.buffers[id];
-    if (buffer.kind == Buffer::Kind::Output && std::cmp_less(buffer.position, mail_slots)) found[buffer.position] = is_only_stored;
+    if (buffer.kind == Buffer::Kind::Output && std::cmp_less(buffer.position, mail_slots))
+      found[buffer.position] = is_only_stored;
   };
   for (const Kernel& kernel : program.kernels) {
     note(kernel.loop.buffer, !kernel.anchor);
@@ -69,7 +70,8 @@ class CudaRunner : public Runner {
       for (const int id : kernel.buffers_written()) {
         if (program_.buffers[id].kind == Buffer::Kind::Output) tail_ = i;
       }
-      if (tail_ == i + 1 && tail_ < program_.kernels.size() && program_.kernels[tail_].is_beside_previous) tail_ = i;
+      if (tail_ == i + 1 && tail_ < program_.kernels.size() && program_.kernels[tail_].is_beside_previous)
+        tail_ = i;
     }
   }
 
@@ -293,8 +295,9 @@ class CudaRunner : public Runner {
       const Planner planner = planner_for(binding);
       for (size_t i = 0; i < program_.kernels.size(); ++i) {
         const Step* step = executable_.step_to_launch(i);
-        made.launches.push_back(step != nullptr ? first_candidate(step->candidates(planner), program_.kernels[i])
-                                                : Launch{.enqueue = [](const Frame&) {}, .kernels = 0});
+        made.launches.push_back(step != nullptr
+                                    ? first_candidate(step->candidates(planner), program_.kernels[i])
+                                    : Launch{.enqueue = [](const Frame&) {}, .kernels = 0});
       }
       if (!std::ranges::all_of(made.launches, &Launch::is_capturable)) made.captures_left = 0;
       return made;
@@ -323,8 +326,8 @@ class CudaRunner : public Runner {
     for (size_t i = 0; i < program_.kernels.size(); ++i) {
       const Step* step = executable_.step_to_launch(i);
       if (step == nullptr) continue;
-      plan.launches[i] = fastest_candidate(step->candidates(planner), program_.kernels[i],
-                                           planner, executable_.shared.cache, trial_frame());
+      plan.launches[i] = fastest_candidate(step->candidates(planner), program_.kernels[i], planner,
+                                           executable_.shared.cache, trial_frame());
     }
     if (faults_) faults_->discard();
     plan.is_tuned = true;
@@ -338,9 +341,10 @@ class CudaRunner : public Runner {
     const Ceilings ceilings = ceilings_of(device_, executable_.shared.options.allow_tf32);
     for (size_t i = 0; i < plan.launches.size(); ++i) {
       const Step& own = *executable_.steps[i];
-      const Launch alone = executable_.step_to_launch(i) == &own
-                               ? plan.launches[i]
-                               : first_candidate(own.candidates(planner_for(invocation.binding)), program_.kernels[i]);
+      const Launch alone =
+          executable_.step_to_launch(i) == &own
+              ? plan.launches[i]
+              : first_candidate(own.candidates(planner_for(invocation.binding)), program_.kernels[i]);
       const double seconds = time_launch(alone, device_, trial_frame());
       invocation.kernel_times->push_back(
           beside_roofline(seconds, program_, program_.kernels[i], invocation.binding, ceilings));
@@ -369,12 +373,13 @@ class CudaRunner : public Runner {
 
   // A small output for the host is written straight to pinned memory, which spares a copy and a wait.
   bool is_mailed(const Array& output, size_t position) const {
-    return position < mail_slots && is_only_stored_[position] && output.device == Array::host && output.byte_size() > 0 &&
-           output.byte_size() <= mail_bytes;
+    return position < mail_slots && is_only_stored_[position] && output.device == Array::host &&
+           output.byte_size() > 0 && output.byte_size() <= mail_bytes;
   }
 
   std::byte* mailbox_slot(size_t position) {
     if (!mailbox_) {
+      const RelaxedCapture relaxed;
       void* memory = nullptr;
       driver().allocate_host(&memory, mail_slots * mail_bytes, CU_MEMHOSTALLOC_DEVICEMAP);
       mailbox_ = own(device_, memory, driver().free_host, Release::WaitsForDevice);
@@ -404,7 +409,8 @@ class CudaRunner : public Runner {
       }
     }
     for (size_t i = 0; i < invocation.outputs.size(); ++i) {
-      if (is_mailed(invocation.outputs[i], i)) callers_[invocation.inputs.size() + i] = address_of(mailbox_slot(i));
+      if (is_mailed(invocation.outputs[i], i))
+        callers_[invocation.inputs.size() + i] = address_of(mailbox_slot(i));
     }
     for (size_t i = 0; i < invocation.inputs.size(); ++i)
       copy_if_staged(callers_[i], address_of(invocation.inputs[i].data), invocation.inputs[i], stream);

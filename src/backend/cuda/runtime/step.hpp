@@ -65,8 +65,8 @@ struct Planner {
   Owned& dnn_handle;
 };
 
-// A step's work as a device function, `run(const Arguments&, u32 block)`, whose threads never wait for another warp.
-// Several such can share a launch.
+// A step's work as a device function, `run(const Arguments&, u32 block)`, whose threads never wait for
+// another warp. Several such can share a launch.
 class Part {
  public:
   static constexpr int64_t block_threads = 256;

@@ -92,8 +92,9 @@ Launch fastest_candidate(std::vector<Candidate> candidates, const Kernel& kernel
       if (launch.workspace_bytes > workspace_bytes)
         workspace = allocate(planner.device, workspace_bytes = launch.workspace_bytes);
       buffers.back() = address_of(workspace.get());
-      const double seconds =
-          time_launch(launch, planner.device, {buffers, frame.stream, frame.fault, frame.has_pdl});
+      Frame trial = frame;
+      trial.buffers = buffers;
+      const double seconds = time_launch(launch, planner.device, trial);
       timings += text("; {} {:.2f}", candidate.name, seconds * 1e6);
       if (seconds < least) best = candidate.name;
       least = std::min(least, seconds);

@@ -208,9 +208,11 @@ class PlannedAttention : public PlannedStep {
       for (int64_t row = 0; row < band.rows; ++row) {
         if (row == 0 || !rows_share_bias) fill_bias(head, band.first + row, key, count, padded);
         clear_replaced(head, band.first + row, key, count, padded, head.scores + row * chunk_);
-        if (cap > 0) rows_.squash(head.scores + row * chunk_, padded, static_cast<float>(attributes_.scale / cap));
-        const float correction = rows_.exponentiate(head.scores + row * chunk_, head.bias_row, padded,
-                                                    static_cast<float>(cap > 0 ? cap : attributes_.scale), band.softmax[row]);
+        if (cap > 0)
+          rows_.squash(head.scores + row * chunk_, padded, static_cast<float>(attributes_.scale / cap));
+        const float correction =
+            rows_.exponentiate(head.scores + row * chunk_, head.bias_row, padded,
+                               static_cast<float>(cap > 0 ? cap : attributes_.scale), band.softmax[row]);
         if (band.has_mixed && correction != 1)
           rows_.scale(head.mixed + row * size, size, correction, head.mixed + row * size);
       }

@@ -24,7 +24,7 @@ __forceinline__ float bias_at(const AttentionParams& in, const Stored<Bias>* bia
   float value = 0;
   if constexpr (has_bias)
     value = from_stored<Bias>(bias[(bias_by_query ? min(query, in.queries - 1) * in.bias.row_stride : 0) +
-                 key * in.bias.column_stride]);
+                                   key * in.bias.column_stride]);
   return causal && key > query + in.causal_offset ? in.future_bias : value;
 }
 
@@ -44,14 +44,17 @@ struct Replaced {
     }
   }
 
-  // `group` is a constant multiple of 8, and `offset` is less than 8. `is_kept` counts if it differs by query.
+  // `group` is a constant multiple of 8, and `offset` is less than 8. `is_kept` counts if it differs by
+  // query.
   __forceinline__ float cleared(float score, const AttentionParams& in, int query, int group, int offset,
                                 bool is_kept) const {
-    const bool is_replaced = kept_by_query ? !is_kept : has_kept && (by_key[group / 32] >> (group % 32 + offset) & 1);
+    const bool is_replaced =
+        kept_by_query ? !is_kept : has_kept && (by_key[group / 32] >> (group % 32 + offset) & 1);
     return is_replaced || (future_replaces && first + group + offset > query + in.causal_offset) ? 0 : score;
   }
 
-  __forceinline__ float cleared(float score, const AttentionParams& in, int query, int group, int offset) const {
+  __forceinline__ float cleared(float score, const AttentionParams& in, int query, int group,
+                                int offset) const {
     const int key = first + group + offset;
     return cleared(score, in, query, group, offset,
                    kept_by_query && key < in.keys &&
@@ -59,8 +62,8 @@ struct Replaced {
   }
 };
 
-// Keys under such a bias matter to a query whose other keys are masked as heavily. A block skips them if all of its
-// threads agree.
+// Keys under such a bias matter to a query whose other keys are masked as heavily. A block skips them if all
+// of its threads agree.
 __forceinline__ bool may_skip(const AttentionParams& in, float bias, float largest) {
   return in.unusual != nullptr && !in.unusual[threadIdx.x % AttentionParams::screen_blocks] &&
          (bias == minus_infinity() || largest > bias / 2);

@@ -10,8 +10,9 @@ namespace castiron::cuda {
 namespace {
 
 // In the order of the kernel's operands, then its result.
-constexpr std::array roles = {&AttentionParams::q,    &AttentionParams::k,     &AttentionParams::v,     &AttentionParams::bias,
-                              &AttentionParams::kept, &AttentionParams::tiles, &AttentionParams::result};
+constexpr std::array roles = {&AttentionParams::q,     &AttentionParams::k,    &AttentionParams::v,
+                              &AttentionParams::bias,  &AttentionParams::kept, &AttentionParams::tiles,
+                              &AttentionParams::result};
 constexpr size_t bias_role = 3;
 constexpr size_t kept_role = 4;
 constexpr size_t tiles_role = 5;
@@ -86,7 +87,9 @@ BoundAttention::BoundAttention(const Kernel& attention, DType bias_dtype, const 
     (params.*roles[role]).group = 1;
     if (view == nullptr) continue;
     const Extents strides = evaluate(view->strides, binding);
-    const DType dtype = role == bias_role ? bias_dtype : role == kept_role || role == tiles_role ? DType::Bool : kernel.dtype;
+    const DType dtype = role == bias_role                         ? bias_dtype
+                        : role == kept_role || role == tiles_role ? DType::Bool
+                                                                  : kernel.dtype;
     (params.*roles[role]) = {static_cast<Address>(byte_offset(*view, dtype, binding)),
                              strides[0],
                              strides[1],
@@ -117,12 +120,14 @@ std::string AttentionStep::preamble() const {
   return text(
       "#include \"backend/cuda/codegen/scalar.cuh\"\nusing T = {};\nusing Bias = {};\n"
       "constexpr int head_size = {}, value_size = {}, hidden_tile = {}, faint_tile = {}, plain_tile = {};\n"
-      "constexpr bool has_bias = {}, bias_by_query = {}, has_kept = {}, kept_by_query = {}, has_tiles = {}, has_cap = {};\n"
+      "constexpr bool has_bias = {}, bias_by_query = {}, has_kept = {}, kept_by_query = {}, has_tiles = {}, "
+      "has_cap = {};\n"
       "constexpr bool causal = {}, future_replaces = {}, zero_masked_rows = {}, zero_nan_rows = {};\n",
-      type_name(kernel.dtype), type_name(bias_dtype), head_size, value_size, int{MaskTile::Hidden}, int{MaskTile::Faint},
-      int{MaskTile::Plain}, views.by_role[bias_role] != nullptr, bias_by_query != nullptr, views.by_role[kept_role] != nullptr,
-      kept_by_query != nullptr, has_tiles, attributes.cap > 0, attributes.causal, attributes.future_replaces,
-      attributes.zero_masked_rows, attributes.zero_nan_rows);
+      type_name(kernel.dtype), type_name(bias_dtype), head_size, value_size, int{MaskTile::Hidden},
+      int{MaskTile::Faint}, int{MaskTile::Plain}, views.by_role[bias_role] != nullptr,
+      bias_by_query != nullptr, views.by_role[kept_role] != nullptr, kept_by_query != nullptr, has_tiles,
+      attributes.cap > 0, attributes.causal, attributes.future_replaces, attributes.zero_masked_rows,
+      attributes.zero_nan_rows);
 }
 
 AttentionStep::AttentionStep(const Kernel& attention, const Setting& given)
@@ -134,7 +139,8 @@ AttentionStep::AttentionStep(const Kernel& attention, const Setting& given)
       has_tiles(views.by_role[tiles_role] != nullptr) {
   const View* bias = views.by_role[bias_role];
   const View* kept = views.by_role[kept_role];
-  if (bias != nullptr && byte_width(setting.program.buffers[bias->buffer].dtype) == 2) bias_dtype = kernel.dtype;
+  if (bias != nullptr && byte_width(setting.program.buffers[bias->buffer].dtype) == 2)
+    bias_dtype = kernel.dtype;
   if (bias != nullptr && (bias->strides[2] != 0 || is_half(bias_dtype))) bias_by_query = bias;
   if (kept != nullptr && kept->strides[2] != 0) kept_by_query = kept;
 }

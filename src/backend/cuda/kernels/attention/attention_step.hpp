@@ -37,7 +37,7 @@ struct BoundAttention {
   // Whether enough keys are hidden to be worth the pass of screen.cuh, which allows skipping them.
   bool skips_future = false;
   bool is_screened = false;  // for that, or for the tiles that a mask hides
-  AttentionParams params;  // whose addresses are offsets into their buffers
+  AttentionParams params;    // whose addresses are offsets into their buffers
 };
 
 // Puts the pass of screen.cuh before a kernel, where that is needed.

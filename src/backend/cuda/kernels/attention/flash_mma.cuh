@@ -131,9 +131,9 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
         const int own_query = query + i / 2 * 8, key = first + column + i % 2;
         float added = bias_by_query ? bias_at(in, bias, own_query, key) : i % 2 == 0 ? by_key.x : by_key.y;
         if (meets_future && key > own_query + in.causal_offset && key < in.keys) added = in.future_bias;
-        scores[group][i] =
-            fmaf(replaced.cleared(capped(in, scores[group][i]), in, own_query, group * 8, lane % 4 * 2 + i % 2), in.scale,
-                 added);
+        scores[group][i] = fmaf(
+            replaced.cleared(capped(in, scores[group][i]), in, own_query, group * 8, lane % 4 * 2 + i % 2),
+            in.scale, added);
       }
     }
     rows[0].absorb(0, scores, sums, totals);
@@ -158,7 +158,8 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
   };
   for (int first = 0; first < in.keys; first += tile_keys) {
     const bool is_future = causal && first >= first_query + block_queries + in.causal_offset;
-    if (__syncthreads_and(is_future && may_skip(in, in.future_bias, fminf(rows[0].largest, rows[1].largest)))) break;
+    if (__syncthreads_and(is_future && may_skip(in, in.future_bias, fminf(rows[0].largest, rows[1].largest))))
+      break;
     start_copy(first + tile_keys);
     asm volatile("cp.async.wait_group 1;" ::: "memory");
     __syncthreads();

@@ -44,7 +44,8 @@ class FlashSimt : public AttentionStep {
   }
 };
 
-// Whatever mma.sync can take is left to it. The widest heads only stand in for wgmma, at strides that TMA cannot read.
+// Whatever mma.sync can take is left to it. The widest heads only stand in for wgmma, at strides that TMA
+// cannot read.
 bool accepts(const Node& node, const DeviceModel& gpu) {
   return (is_attention_within(node, 256, false) || (gpu.has_wgmma && is_attention_within(node, 512, true))) &&
          !is_attention_within(node, 128, true);

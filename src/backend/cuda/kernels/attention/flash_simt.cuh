@@ -66,7 +66,8 @@ extern "C" __global__ void __launch_bounds__(threads) kernel(const AttentionPara
     const bool has_rows = first_query + warp_row < in.queries;
     bool may_stop = causal && first >= first_query + block_queries + in.causal_offset;
 #pragma unroll
-    for (const float value : largest) may_stop = may_stop && may_skip(in, in.future_bias, has_rows ? value : 0);
+    for (const float value : largest)
+      may_stop = may_stop && may_skip(in, in.future_bias, has_rows ? value : 0);
     if (first > 0 && __syncthreads_and(may_stop)) break;
     load_tile<head_size, head_groups>(memory.keys,
                                       of_head<Stored<T>>(in.k, batch, head) + first * in.k.row_stride,

@@ -55,8 +55,13 @@ class FlashWgmma : public AttentionStep {
 
 FlashWgmma::FlashWgmma(const Kernel& attention, const Setting& given)
     : AttentionStep(attention, given),
-      tile_keys_(std::max(head_size, value_size) <= 128 && (bias_by_query == nullptr || is_half(bias_dtype)) ? 128 : head_size <= 256 ? 64 : 32),
-      most_groups_(value_size <= 64 && bias_by_query == nullptr ? 4 : value_size <= 128 ? 3 : 2) {
+      tile_keys_(std::max(head_size, value_size) <= 128 && (bias_by_query == nullptr || is_half(bias_dtype))
+                     ? 128
+                 : head_size <= 256 ? 64
+                                    : 32),
+      most_groups_(value_size <= 64 && bias_by_query == nullptr ? 4
+                   : value_size <= 128                          ? 3
+                                                                : 2) {
   // A fixed number of keys is spread evenly over its tiles.
   if (const Dim& keys = kernel.operands[1].shape[2]; keys.is_constant() && !has_tiles)
     tile_keys_ = round_up(ceil_quotient(keys.constant(), ceil_quotient(keys.constant(), tile_keys_)), 16);
@@ -73,7 +78,9 @@ FlashWgmma::Layout FlashWgmma::lay_out(const BoundAttention& bound, int64_t grou
   const int64_t blocks = bound.blocks(64 * groups) * split;
   const int64_t tiles = ceil_quotient(ceil_quotient(in.keys, tile_keys_), split);
   // As MaskRows in wgmma_masks.cuh.
-  const int64_t bias_pitch = bias_by_query == nullptr ? 0 : is_half(bias_dtype) ? 2 * tile_keys_ + 16 : 4 * tile_keys_ + 32;
+  const int64_t bias_pitch = bias_by_query == nullptr ? 0
+                             : is_half(bias_dtype)    ? 2 * tile_keys_ + 16
+                                                      : 4 * tile_keys_ + 32;
   const int64_t mask_bytes = 64 * (bias_pitch + (kept_by_query != nullptr ? tile_keys_ + 16 : 0));
   const int64_t query_bytes = groups * (panels(head_size) * 64 * 128 + mask_bytes);
   const int64_t overhead = block_overhead_bytes + (has_tiles ? 2 * AttentionParams::most_ordered_tiles : 0);

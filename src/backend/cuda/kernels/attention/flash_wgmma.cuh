@@ -36,8 +36,8 @@ template <int Panels>
 __forceinline__ void prefetch_rows(const TensorMap& map, int row, int2 head_and_batch) {
 #pragma unroll
   for (int panel = 0; panel < Panels; ++panel) {
-    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(panel * 64), "r"(row),
-                 "r"(head_and_batch.x), "r"(head_and_batch.y));
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+                 "r"(panel * 64), "r"(row), "r"(head_and_batch.x), "r"(head_and_batch.y));
   }
 }
 
@@ -198,8 +198,9 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
     if (warp == 0) order.sort(in, of_head<u8>(in.tiles, batch, head), first_query, rows);
     __syncthreads();
   }
-  const ScoreMasks masks{static_cast<u8*>(__cvta_shared_to_generic(ring + stages * (key_bytes + value_bytes))) +
-                         warp * ScoreMasks::bytes};
+  const ScoreMasks masks{
+      static_cast<u8*>(__cvta_shared_to_generic(ring + stages * (key_bytes + value_bytes))) +
+      warp * ScoreMasks::bytes};
   const auto start_masks = [&](int place) {
     if (warp_query < in.queries && !order.is_plain(place, warp / 4))
       masks.start_copy(in, batch, head, warp_query, order.first_key(place));
@@ -210,7 +211,8 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
   const int stride = gridDim.y * tile_keys;
   int place = blockIdx.y * tile_keys, stage = 0, phase = 0;
   // The keys that some query may see come first. The others are needed only if a row has found no weight.
-  for (int end = min(in.keys, has_tiles ? order.seen * tile_keys : end_of_past(in, first_query + rows));; end = in.keys) {
+  for (int end = min(in.keys, has_tiles ? order.seen * tile_keys : end_of_past(in, first_query + rows));;
+       end = in.keys) {
     if (threadIdx.x == 0) {
 #pragma unroll 1
       for (int i = 0; i < stages && place + i * stride < end; ++i)
@@ -240,7 +242,8 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
 #pragma unroll
         for (float& score : scores) score = capped(in, score);
         const bool is_plain = has_tiles ? order.is_plain(place, warp / 4)
-                                        : biases.are_zero() && !has_kept && !meets_future(in, warp_query, first) && in.scale > 0;
+                                        : biases.are_zero() && !has_kept &&
+                                              !meets_future(in, warp_query, first) && in.scale > 0;
         if (!is_plain) {
           masks.apply(scores, in, biases, {in, of_head<u8>(in.kept, batch, head), first},
                       warp_query + threadIdx.x % 32 / 4, first);
@@ -273,7 +276,9 @@ extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
       if (++stage == stages) stage = 0, phase ^= 1;
     }
     if (!(causal || has_tiles) || place >= in.keys) break;
-    const float hiding_bias = has_tiles && order.has_faint ? in.faint_bias : causal ? in.future_bias : minus_infinity();
+    const float hiding_bias = has_tiles && order.has_faint ? in.faint_bias
+                              : causal                     ? in.future_bias
+                                                           : minus_infinity();
     const float least = fminf(softmax.largest[0], softmax.largest[1]);
     if (__syncthreads_and(may_skip(in, hiding_bias, warp_query < in.queries ? least : 0))) break;
   }

@@ -1,5 +1,5 @@
-// Looks over the keys and values before an attention with hidden keys. A NaN survives a weight of zero, and a mask that
-// is added, so those may be skipped only if there is none. Each block leaves one flag.
+// Looks over the keys and values before an attention with hidden keys. A NaN survives a weight of zero, and a
+// mask that is added, so those may be skipped only if there is none. Each block leaves one flag.
 #include "backend/cuda/kernels/attention/attention.cuh"
 
 template <int Size>

@@ -23,8 +23,12 @@ struct TileOrder {
   int seen;
   bool has_faint;
 
-  __forceinline__ int first_key(int place) const { return has_tiles ? (entries[u32(place) / tile_keys] & 0xfff) * tile_keys : place; }
-  __forceinline__ bool is_plain(int place, int group) const { return has_tiles && (entries[u32(place) / tile_keys] >> (12 + group) & 1); }
+  __forceinline__ int first_key(int place) const {
+    return has_tiles ? (entries[u32(place) / tile_keys] & 0xfff) * tile_keys : place;
+  }
+  __forceinline__ bool is_plain(int place, int group) const {
+    return has_tiles && (entries[u32(place) / tile_keys] >> (12 + group) & 1);
+  }
 
   // One warp does this. `kinds` has a MaskTile for each 64 queries by 64 keys.
   __forceinline__ void sort(const AttentionParams& in, const u8* kinds, int first_query, int rows) {
@@ -37,11 +41,13 @@ struct TileOrder {
       bool is_seen = false;
 #pragma unroll
       for (int group = 0; group < most_groups; ++group) {
-        bool is_plain = first + tile_keys <= in.keys && in.scale > 0 && !meets_future(in, first_query + 64 * group, first);
+        bool is_plain = first + tile_keys <= in.keys && in.scale > 0 &&
+                        !meets_future(in, first_query + 64 * group, first);
 #pragma unroll
         for (int part = 0; part < tile_keys / 64; ++part) {
           const int kind = 64 * group < rows && first + 64 * part < in.keys
-                               ? kinds[(first_query / 64 + group) * in.tiles.row_stride + (first / 64 + part) * in.tiles.column_stride]
+                               ? kinds[(first_query / 64 + group) * in.tiles.row_stride +
+                                       (first / 64 + part) * in.tiles.column_stride]
                                : hidden_tile;
           is_faint |= kind == faint_tile;
           is_seen |= kind != hidden_tile && kind != faint_tile;
@@ -50,7 +56,8 @@ struct TileOrder {
         entry |= u32(is_plain) << (12 + group);
       }
       is_seen = in.unusual == nullptr || (is_seen && first < end_of_past(in, first_query + rows));
-      const u32 ahead = __ballot_sync(~0u, tile < count && is_seen), behind = __ballot_sync(~0u, tile < count && !is_seen);
+      const u32 ahead = __ballot_sync(~0u, tile < count && is_seen),
+                behind = __ballot_sync(~0u, tile < count && !is_seen);
       const int before = __popc((is_seen ? ahead : behind) & ((1u << lane) - 1));
       if (tile < count) entries[is_seen ? front + before : back - 1 - before] = entry;
       front += __popc(ahead), back -= __popc(behind);
@@ -83,27 +90,31 @@ struct KeyBiases {
   }
 };
 
-// A warp's 16 rows of a tile of one mask, in shared memory. They are padded so that 8 rows lie in different banks.
+// A warp's 16 rows of a tile of one mask, in shared memory. They are padded so that 8 rows lie in different
+// banks.
 template <class Element, bool Exists>
 struct MaskRows {
   static constexpr int width = sizeof(Stored<Element>), chunks = tile_keys * width / 16;
   static constexpr int pitch = tile_keys * width + (width == 4 ? 32 : 16), bytes = Exists ? 16 * pitch : 0;
 
-  static __forceinline__ void start_copy(u8* to, const AttentionParams& in, const AttentionOperand& mask, int batch, int head,
-                                         int query, int first) {
-    const Stored<Element>* const corner = of_head<Stored<Element>>(mask, batch, head) + query * mask.row_stride + first;
+  static __forceinline__ void start_copy(u8* to, const AttentionParams& in, const AttentionOperand& mask,
+                                         int batch, int head, int query, int first) {
+    const Stored<Element>* const corner =
+        of_head<Stored<Element>>(mask, batch, head) + query * mask.row_stride + first;
 #pragma unroll
     for (int round = 0; Exists && round < (chunks + 1) / 2; ++round) {
       const int i = 32 * round + threadIdx.x % 32, row = i / chunks, key = i % chunks * (16 / width);
       const bool exists = query + row < in.queries && first + key < in.keys;
       if (chunks % 2 == 0 || row < 16)
-        start_async_copy<16>(to + row * pitch + key * width, corner + (exists ? row * mask.row_stride + key : 0), exists);
+        start_async_copy<16>(to + row * pitch + key * width,
+                             corner + (exists ? row * mask.row_stride + key : 0), exists);
     }
   }
 
   static __forceinline__ Pack<Element, 2> pair(const u8* rows, int half, int group) {
     const u8* const row = rows + (8 * half + threadIdx.x % 32 / 4) * pitch;
-    return load<Element, 2>(reinterpret_cast<const Stored<Element>*>(row) + group + threadIdx.x % 4 * 2, Exists);
+    return load<Element, 2>(reinterpret_cast<const Stored<Element>*>(row) + group + threadIdx.x % 4 * 2,
+                            Exists);
   }
 };
 
@@ -115,7 +126,8 @@ struct ScoreMasks {
 
   u8* memory;
 
-  __forceinline__ void start_copy(const AttentionParams& in, int batch, int head, int query, int first) const {
+  __forceinline__ void start_copy(const AttentionParams& in, int batch, int head, int query,
+                                  int first) const {
     if constexpr (bytes > 0) {
       __syncwarp();
       Biases::start_copy(memory, in, in.bias, batch, head, query, first);
@@ -133,7 +145,8 @@ struct ScoreMasks {
     for (int group = 0; group < tile_keys; group += 8) {
       float by_key[2];
 #pragma unroll
-      for (int i = 0; i < 2; ++i) by_key[i] = bias_by_query ? 0 : __shfl_sync(~0u, biases.own[group / 32], group % 32 + i + left);
+      for (int i = 0; i < 2; ++i)
+        by_key[i] = bias_by_query ? 0 : __shfl_sync(~0u, biases.own[group / 32], group % 32 + i + left);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const auto by_score = Biases::pair(memory, half, group);
@@ -141,15 +154,18 @@ struct ScoreMasks {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const float added = causal && group + i > last_past + 8 * half && group + i < end ? in.future_bias
-                              : bias_by_query ? by_score.at(i) : by_key[i];
+                              : bias_by_query                                               ? by_score.at(i)
+                                                                                            : by_key[i];
           float& score = scores[group / 2 + 2 * half + i];
-          score = fmaf(replaced.cleared(score, in, query + 8 * half, group, left + i, kept.at(i)), in.scale, added);
+          score = fmaf(replaced.cleared(score, in, query + 8 * half, group, left + i, kept.at(i)), in.scale,
+                       added);
         }
       }
     }
     if (bias_by_query && first + tile_keys > in.keys) {
 #pragma unroll
-      for (int i = 0; i < tile_keys / 2; ++i) scores[i] = i / 4 * 8 + i % 2 < end ? scores[i] : minus_infinity();
+      for (int i = 0; i < tile_keys / 2; ++i)
+        scores[i] = i / 4 * 8 + i % 2 < end ? scores[i] : minus_infinity();
     }
   }
 };

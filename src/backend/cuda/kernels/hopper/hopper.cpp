@@ -41,30 +41,39 @@ std::string wgmma_function(const char* name, OperandTypes types, int64_t columns
   const int64_t count = columns / 2;
   const bool is_whole = is_integer(types.a);
   const auto name_of = [](DType dtype) {
-    return is_half(dtype) ? type_name(dtype) : dtype == DType::Int8 ? "s8" : dtype == DType::UInt8 ? "u8" : "e4m3";
+    return is_half(dtype)          ? type_name(dtype)
+           : dtype == DType::Int8  ? "s8"
+           : dtype == DType::UInt8 ? "u8"
+                                   : "e4m3";
   };
   std::string registers;
   std::string operands;
   for (int64_t i = 0; i < count; ++i) {
     const std::string number = std::to_string(i);
     registers.append(i == 0 ? "%" : ", %").append(number);
-    operands.append(i == 0 ? "" : ", ").append(is_whole ? "\"+r\"(sums[" : "\"+f\"(sums[").append(number).append("])");
+    operands.append(i == 0 ? "" : ", ")
+        .append(is_whole ? "\"+r\"(sums[" : "\"+f\"(sums[")
+        .append(number)
+        .append("])");
   }
   const bool is_shared = left == LeftOperand::Shared;
   const std::string a = is_shared
                             ? text("%{}", count + 2)
                             : text("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5);
   // The operands' signs, then whether they are transposed.
-  const char* const flags = is_whole ? "" : !is_half(types.a) ? ", 1, 1" : is_shared ? ", 1, 1, 0, 0" : ", 1, 1, 1";
-  const std::string form = text("m64n{}k{}.{}.{}.{}", columns, is_half(types.a) ? 16 : 32, is_whole ? "s32" : "f32",
-                                name_of(types.a), name_of(types.b));
+  const char* const flags = is_whole            ? ""
+                            : !is_half(types.a) ? ", 1, 1"
+                            : is_shared         ? ", 1, 1, 0, 0"
+                                                : ", 1, 1, 1";
+  const std::string form = text("m64n{}k{}.{}.{}.{}", columns, is_half(types.a) ? 16 : 32,
+                                is_whole ? "s32" : "f32", name_of(types.a), name_of(types.b));
   return text(
       "__forceinline__ void {0}({5} (&sums)[{1}], {2} a, u64 b, int adds) {{\n"
       "  asm volatile(\"{{ .reg .pred adds; setp.ne.b32 adds, %{3}, 0; "
       "wgmma.mma_async.sync.aligned.{4} {{{6}}}, {7}, %{1}, adds{8}; }}\"\n"
       "    : {9} : \"l\"(b), \"r\"(adds), {10});\n}}\n",
-      name, count, is_shared ? "u64" : "const u32*", count + 1, form, is_whole ? "int" : "float", registers, a, flags, operands,
-      is_shared ? R"("l"(a))" : R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))");
+      name, count, is_shared ? "u64" : "const u32*", count + 1, form, is_whole ? "int" : "float", registers,
+      a, flags, operands, is_shared ? R"("l"(a))" : R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))");
 }
 
 }  // namespace castiron::cuda

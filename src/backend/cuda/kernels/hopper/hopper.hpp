@@ -13,7 +13,8 @@ namespace castiron::cuda {
 // The shared memory that a block takes beyond its dynamic memory.
 constexpr int64_t block_overhead_bytes = 2560;
 
-// A tensor of halves or of pairs of bytes, innermost axis first. Strides are in bytes, and the innermost axis has none.
+// A tensor of halves or of pairs of bytes, innermost axis first. Strides are in bytes, and the innermost axis
+// has none.
 struct MappedTensor {
   Address address;
   std::span<const uint64_t> sizes;

@@ -1,7 +1,7 @@
 // One step of mma_gemv.cuh: 16 columns by 128 bytes of their weights, which lie in a slot of shared memory.
 //
-// The weights are the left operand of mma.sync, and up to 8 rows the right. A sum does not depend on the order of
-// its terms, so both operands take the depth in whichever order costs the fewest instructions.
+// The weights are the left operand of mma.sync, and up to 8 rows the right. A sum does not depend on the
+// order of its terms, so both operands take the depth in whichever order costs the fewest instructions.
 #pragma once
 
 #include "backend/cuda/kernels/matmul/gemv_params.hpp"
@@ -44,7 +44,8 @@ struct Activations {
 #pragma unroll
       for (int j = 0; j < count / 2; ++j) {
         pairs[i * count / 2 + j] =
-            bits == 16 ? words[j] : __byte_perm(words[j / 2], words[j / 2 + count / 4], j % 2 == 0 ? 0x5410 : 0x7632);
+            bits == 16 ? words[j]
+                       : __byte_perm(words[j / 2], words[j / 2 + count / 4], j % 2 == 0 ? 0x5410 : 0x7632);
       }
     }
     if constexpr (needs_totals) {
@@ -78,7 +79,8 @@ __forceinline__ void multiply_halves(TileSums& sums, const u8* slot, const Activ
 
 __forceinline__ void add_group(TileSums& sums, const TileSums& parts, const u8* slot, int group,
                                const Activations (&x)[row_tiles]) {
-  const float* own = reinterpret_cast<const float*>(slot + tile_bytes) + threadIdx.x % 32 / 4 * groups + group;
+  const float* own =
+      reinterpret_cast<const float*>(slot + tile_bytes) + threadIdx.x % 32 / 4 * groups + group;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float scale = own[8 * half * groups];
@@ -86,7 +88,8 @@ __forceinline__ void add_group(TileSums& sums, const TileSums& parts, const u8* 
 #pragma unroll
     for (int i = 0; i < 2 * row_tiles; ++i) {
       float part = parts[i / 2][2 * half + i % 2];
-      if constexpr (needs_totals) part = fmaf(-(zero_point + level_offset), x[i / 2].totals[group][i % 2], part);
+      if constexpr (needs_totals)
+        part = fmaf(-(zero_point + level_offset), x[i / 2].totals[group][i % 2], part);
       sums[i / 2][2 * half + i % 2] = fmaf(part, scale, sums[i / 2][2 * half + i % 2]);
     }
   }
@@ -99,11 +102,13 @@ __forceinline__ void multiply_codes(TileSums& sums, const u8* slot, const Activa
 #pragma unroll
   for (int chunk = 0; chunk < step_chunks; ++chunk) {
     if (chunk % 2 == 0)
-      load_matrices<false>(words, u32(__cvta_generic_to_shared(slot + (chunk_offset(lane % 16, lane / 16) ^ 16 * chunk))));
+      load_matrices<false>(
+          words, u32(__cvta_generic_to_shared(slot + (chunk_offset(lane % 16, lane / 16) ^ 16 * chunk))));
     const u32 upper = words[chunk % 2 * 2], lower = words[chunk % 2 * 2 + 1];
 #pragma unroll
     for (int j = 0; j + 1 < word_pairs; j += 2) {
-      const u32 levels[] = {level_pair(upper, j), level_pair(lower, j), level_pair(upper, j + 1), level_pair(lower, j + 1)};
+      const u32 levels[] = {level_pair(upper, j), level_pair(lower, j), level_pair(upper, j + 1),
+                            level_pair(lower, j + 1)};
 #pragma unroll
       for (int tile = 0; tile < row_tiles; ++tile) {
         const u32* pairs = x[tile].pairs + chunk * word_pairs + j;

@@ -15,7 +15,9 @@ namespace {
 constexpr int64_t tile_rows = 8;
 constexpr int64_t most_rows = 2 * tile_rows;
 
-const BlockAttributes* blocks_of(const Kernel& kernel) { return std::get_if<BlockAttributes>(&kernel.attributes); }
+const BlockAttributes* blocks_of(const Kernel& kernel) {
+  return std::get_if<BlockAttributes>(&kernel.attributes);
+}
 
 class MmaGemv : public Step {
  public:
@@ -64,17 +66,21 @@ class MmaGemv : public Step {
     Layout layout{.row_tiles = ceil_quotient(rows, tile_rows)};
     layout.most_threads = bits_ == 4 && layout.row_tiles > 1 ? 256 : 640;
     const int64_t block_tiles = ceil_quotient(block_columns_, GemvParams::tile_columns);
-    layout.tiles = ceil_quotient(block_tiles, ceil_quotient(block_tiles, bits_ == 4 ? 2 : layout.row_tiles > 1 ? 3 : 4));
+    layout.tiles = ceil_quotient(block_tiles, ceil_quotient(block_tiles, bits_ == 4             ? 2
+                                                                         : layout.row_tiles > 1 ? 3
+                                                                                                : 4));
     layout.partial_bytes = int64_t{4} * GemvParams::warps * GemvParams::tile_columns * layout.tiles;
     // As in gemv_tile.cuh.
     const bool has_groups = block_size() < depth_ || bits_ == 4 || has_zero_points();
     const int64_t step_depth = 8 * GemvParams::step_bytes / bits_;
     const int64_t groups = block_size() < std::min(depth_, step_depth) ? step_depth / block_size() : 1;
     const int64_t scale_bytes = has_groups ? (has_zero_points() ? 8 : 4) * groups : 0;
-    const int64_t lap_bytes = int64_t{GemvParams::warps} * GemvParams::tile_columns * (GemvParams::step_bytes + scale_bytes);
+    const int64_t lap_bytes =
+        int64_t{GemvParams::warps} * GemvParams::tile_columns * (GemvParams::step_bytes + scale_bytes);
     const int64_t others = std::max(layout.partial_bytes * tile_rows * layout.row_tiles,
                                     std::min<int64_t>(layout.partial_bytes + 2 * staged_stride(), 32 << 10));
-    const int64_t steps = ceil_quotient(ceil_quotient(depth_, step_depth), GemvParams::warps) * round_up(block_tiles, layout.tiles);
+    const int64_t steps = ceil_quotient(ceil_quotient(depth_, step_depth), GemvParams::warps) *
+                          round_up(block_tiles, layout.tiles);
     layout.slots = std::min((room_ - others) / lap_bytes, steps);
     layout.ring_bytes = layout.slots * lap_bytes;
     return layout;
@@ -82,20 +88,24 @@ class MmaGemv : public Step {
 
   std::string source(const Layout& layout, bool wide_indices) const {
     return text(
-        "{}using T = {};\nconstexpr int bits = {}, block_size = {}, columns = {}, depth = {}, block_columns = {};\n"
-        "constexpr int tiles = {}, row_tiles = {}, slots = {}, most_threads = {};\nconstexpr bool is_float8 = {}, has_zero_points = {};\n"
+        "{}using T = {};\nconstexpr int bits = {}, block_size = {}, columns = {}, depth = {}, block_columns "
+        "= {};\n"
+        "constexpr int tiles = {}, row_tiles = {}, slots = {}, most_threads = {};\nconstexpr bool is_float8 "
+        "= {}, has_zero_points = {};\n"
         "#include \"backend/cuda/kernels/matmul/mma_gemv.cuh\"\n",
-        epilogue_.source(wide_indices), type_name(kernel_.dtype), bits_, block_size(), columns_, depth_, block_columns_,
-        layout.tiles, layout.row_tiles, layout.slots, layout.most_threads, blocks_ != nullptr && blocks_->codes == DType::Float8E4M3FN,
-        has_zero_points());
+        epilogue_.source(wide_indices), type_name(kernel_.dtype), bits_, block_size(), columns_, depth_,
+        block_columns_, layout.tiles, layout.row_tiles, layout.slots, layout.most_threads,
+        blocks_ != nullptr && blocks_->codes == DType::Float8E4M3FN, has_zero_points());
   }
 
-  // Blocks that start early go wherever there is room, even two to a multiprocessor while others have none. So GEMVs
-  // take turns at claiming over half of its shared memory and over half of its registers: then a block fits beside
-  // one of the GEMV before, but not beside one of its own.
+  // Blocks that start early go wherever there is room, even two to a multiprocessor while others have none.
+  // So GEMVs take turns at claiming over half of its shared memory and over half of its registers: then a
+  // block fits beside one of the GEMV before, but not beside one of its own.
   void spread(Grid& grid, const Layout& layout) const {
     const auto earlier = std::span(setting_.program.kernels).first(position_);
-    if (std::ranges::count_if(earlier, [&](const Kernel& other) { return suits_mma_gemv(other, setting_); }) % 2 == 0) {
+    if (std::ranges::count_if(earlier, [&](const Kernel& other) { return suits_mma_gemv(other, setting_); }) %
+            2 ==
+        0) {
       grid.shared_bytes = std::max(grid.shared_bytes, setting_.gpu.bytes_to_limit(1));
     } else {
       grid.threads = std::clamp(threads_to_be_alone(grid.function), grid.threads, layout.most_threads);
@@ -108,8 +118,9 @@ class MmaGemv : public Step {
     const int64_t bytes = layout.ring_bytes + rows * layout.partial_bytes;
     const int64_t staged_bytes = 2 * rows * staged_stride();
     const bool stages_rows = bytes + staged_bytes <= room_;
-    Grid grid{planner.kernels.function(source(layout, planner.wide_indices)), ceil_quotient(columns_, block_columns_),
-                    int64_t{32} * GemvParams::warps, bytes + (stages_rows ? staged_bytes : 0)};
+    Grid grid{planner.kernels.function(source(layout, planner.wide_indices)),
+              ceil_quotient(columns_, block_columns_), int64_t{32} * GemvParams::warps,
+              bytes + (stages_rows ? staged_bytes : 0)};
     if (setting_.gpu.has_pdl) spread(grid, layout);
     GemvParams params{.a_stride = blocks_ != nullptr ? depth_ : a.strides[1].evaluate(planner.binding),
                       .rows = static_cast<int>(rows),
@@ -117,7 +128,9 @@ class MmaGemv : public Step {
                       .has_constant_weights = setting_.is_constant(kernel_.operands[1].buffer) ? 1 : 0};
     return {[=, this, offset = byte_offset(a, kernel_.dtype, planner.binding),
              words = epilogue_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
-      const auto operand = [&](size_t i) { return i < kernel_.operands.size() ? frame.buffers[kernel_.operands[i].buffer] : 0; };
+      const auto operand = [&](size_t i) {
+        return i < kernel_.operands.size() ? frame.buffers[kernel_.operands[i].buffer] : 0;
+      };
       params.a = operand(0) + offset;
       params.weights = operand(1);
       params.scales = operand(2);
@@ -143,14 +156,16 @@ class MmaGemv : public Step {
 }  // namespace
 
 bool suits_mma_gemv(const Kernel& kernel, const Setting& setting) {
-  if ((kernel.anchor != Op::MatMul && kernel.anchor != Op::QuantizedMatMul) || !is_half(kernel.dtype) || iteration_count(kernel.loop.outer).divisor() > most_rows) return false;
+  if ((kernel.anchor != Op::MatMul && kernel.anchor != Op::QuantizedMatMul) || !is_half(kernel.dtype) ||
+      iteration_count(kernel.loop.outer).divisor() > most_rows)
+    return false;
   const View& a = kernel.operands[0];
   const View& b = kernel.operands[1];
   if (const BlockAttributes* blocks = blocks_of(kernel))
     return blocks->size == a.shape.back() || std::has_single_bit(static_cast<uint64_t>(blocks->size));
   // Smaller weights take less time to read than a kernel takes to start, and short ones leave warps idle.
-  if (!static_extents(b.shape) || b.shape[0] != 1 || product(b.shape).constant() < 1 << 19 || b.shape[1].constant() < 512 ||
-      b.shape[1].constant() > 1 << 24 || b.shape[2].constant() > 1 << 30)
+  if (!static_extents(b.shape) || b.shape[0] != 1 || product(b.shape).constant() < 1 << 19 ||
+      b.shape[1].constant() < 512 || b.shape[1].constant() > 1 << 24 || b.shape[2].constant() > 1 << 30)
     return false;
   const Axes depth_last = {0, 2, 1};
   return b.shape[1].constant() % 8 == 0 && has_aligned_rows(a, 8) &&
@@ -165,7 +180,8 @@ std::unique_ptr<Step> make_mma_gemv(const Kernel& kernel, const Setting& setting
 const KernelProvider mma_gemv{
     .contract = {KernelContract::Operands::Matrices, KernelContract::Epilogue::Full},
     .weights = {WeightLayout::Order::DepthLast},
-    .accepts = [](const Node& node, const DeviceModel&) { return node.op == Op::MatMul && is_half(node.type.dtype); },
+    .accepts = [](const Node& node,
+                  const DeviceModel&) { return node.op == Op::MatMul && is_half(node.type.dtype); },
     .suits = suits_mma_gemv,
     .make = make_mma_gemv};
 

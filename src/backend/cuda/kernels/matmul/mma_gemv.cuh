@@ -1,9 +1,10 @@
-// GEMV for up to 16 rows of 16-bit floats with mma.sync, by weights that are such floats or 8-bit or 4-bit codes.
+// GEMV for up to 16 rows of 16-bit floats with mma.sync, by weights that are such floats or 8-bit or 4-bit
+// codes.
 //
-// Tiles: each multiprocessor has one block, with an equal share of the columns. It takes them in passes of `tiles`
-// tiles of 16, and its eight warps take turns along the depth.
-// Pipeline: each warp fills a ring of `slots` steps by cp.async. Two blocks fit a multiprocessor, so that under PDL
-// a kernel's rings fill while the kernels before it run, and memory stays busy between them.
+// Tiles: each multiprocessor has one block, with an equal share of the columns. It takes them in passes of
+// `tiles` tiles of 16, and its eight warps take turns along the depth. Pipeline: each warp fills a ring of
+// `slots` steps by cp.async. Two blocks fit a multiprocessor, so that under PDL a kernel's rings fill while
+// the kernels before it run, and memory stays busy between them.
 //
 // The includer defines T, bits, is_float8, has_zero_points, block_size, columns, depth, block_columns, tiles,
 // row_tiles (of 8 rows), slots, most_threads, and an epilogue of one lane.
@@ -20,7 +21,9 @@ struct Cursor {
   int step = threadIdx.x / 32, tile = 0;
 
   __forceinline__ int first_column() const { return pass + tile * tile_columns; }
-  __forceinline__ bool has_weights() const { return first_column() < end && (steps >= warps || step < steps); }
+  __forceinline__ bool has_weights() const {
+    return first_column() < end && (steps >= warps || step < steps);
+  }
   __forceinline__ void advance() {
     if (++tile < tiles) return;
     tile = 0;
@@ -33,7 +36,8 @@ __forceinline__ void copy_scales(u8* to, const float* from, const Cursor& cursor
   constexpr int column_pieces = groups / piece;
 #pragma unroll
   for (int first = 0; first < tile_columns * column_pieces; first += 32) {
-    const u32 i = first + threadIdx.x % 32, block = u32(cursor.step * step_depth) / block_size + i % column_pieces * piece;
+    const u32 i = first + threadIdx.x % 32,
+              block = u32(cursor.step * step_depth) / block_size + i % column_pieces * piece;
     const int column = cursor.first_column() + i / column_pieces;
     const bool exists = column < cursor.end && block < blocks;
     if (i < tile_columns * column_pieces)
@@ -53,7 +57,8 @@ __forceinline__ void fill_slot(u8* slot, const GemvParams& params, Cursor& curso
                            i < cursor.end - column && (depth % step_depth == 0 || at < column_bytes));
     }
     if constexpr (has_groups) copy_scales(slot + tile_bytes, params.scales, cursor);
-    if constexpr (has_zero_points) copy_scales(slot + (tile_bytes + slot_bytes) / 2, params.zero_points, cursor);
+    if constexpr (has_zero_points)
+      copy_scales(slot + (tile_bytes + slot_bytes) / 2, params.zero_points, cursor);
   }
   end_copy_group();
   cursor.advance();
@@ -63,7 +68,8 @@ __forceinline__ void stage_rows(u16* to, const GemvParams& params) {
   constexpr int packs = depth / 8, rounds = (packs + threads - 1) / threads, batch = rounds < 8 ? rounds : 8;
 #pragma unroll 1
   for (int row = 0; row < params.rows; ++row) {
-    const uint4* from = reinterpret_cast<const uint4*>(static_cast<const u16*>(params.a) + row * params.a_stride);
+    const uint4* from =
+        reinterpret_cast<const uint4*>(static_cast<const u16*>(params.a) + row * params.a_stride);
 #pragma unroll 1
     for (int first = threadIdx.x; first < packs; first += batch * threads) {
       uint4 held[batch];
@@ -71,7 +77,8 @@ __forceinline__ void stage_rows(u16* to, const GemvParams& params) {
       for (int i = 0; i < batch; ++i) held[i] = from[min(first + i * threads, packs - 1)];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        if (first + i * threads < packs) reinterpret_cast<uint4*>(to + row * params.staged_stride)[first + i * threads] = held[i];
+        if (first + i * threads < packs)
+          reinterpret_cast<uint4*>(to + row * params.staged_stride)[first + i * threads] = held[i];
       }
     }
   }
@@ -84,7 +91,8 @@ __forceinline__ void synchronize_workers() { asm volatile("bar.sync 1, %0;" ::"n
 extern "C" __global__ void __launch_bounds__(most_threads, 1)
     kernel(const __grid_constant__ GemvParams params, const __grid_constant__ Arguments args) {
   start_next_kernel();
-  if (threadIdx.x >= threads) return wait_for_earlier_kernels();  // idle warps hold their registers until then
+  if (threadIdx.x >= threads)
+    return wait_for_earlier_kernels();  // idle warps hold their registers until then
   // The rings, each warp's sums of a pass, and maybe the rows.
   extern __shared__ __align__(128) u8 memory[];
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -111,14 +119,16 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
     const bool finishes = column < end && first_row < min(rows_at_once, params.rows);
     Fetched fetched;
     if (finishes) fetch(args, first_row, column, fetched);
-    const float scale = bits < 16 && !has_groups && finishes ? params.scales[column] * level_scale : level_scale;
+    const float scale =
+        bits < 16 && !has_groups && finishes ? params.scales[column] * level_scale : level_scale;
 
     TileSums sums[tiles] = {};
 #pragma unroll 1
     for (int step = warp; step < steps; step += warps) {
       Activations x[row_tiles];
 #pragma unroll
-      for (int i = 0; i < row_tiles; ++i) x[i].read(a + (8 * i + lane / 4) * a_stride, step, 8 * i + lane / 4 < params.rows);
+      for (int i = 0; i < row_tiles; ++i)
+        x[i].read(a + (8 * i + lane / 4) * a_stride, step, 8 * i + lane / 4 < params.rows);
 #pragma unroll
       for (int tile = 0; tile < tiles; ++tile) {
         wait_for_warps_copies<slots - 1>();
@@ -149,7 +159,8 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
       if (row > first_row) fetch(args, row, column, fetched);
       float sum = 0;
 #pragma unroll
-      for (int other = 0; other < warps; ++other) sum += partials[(row * warps + other) * pass_columns + column - pass];
+      for (int other = 0; other < warps; ++other)
+        sum += partials[(row * warps + other) * pass_columns + column - pass];
       sum *= scale;
       finish(args, row, column, fetched, &sum);
     }

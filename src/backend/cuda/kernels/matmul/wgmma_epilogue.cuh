@@ -103,8 +103,10 @@ struct Finisher {
   __forceinline__ void start() {
 #pragma unroll
     for (int i = 0; taps > 1 && i < 2 * slabs; ++i) {
-      const u32 pixel = first_row(i / 2 * slab_packs + i % 2) + threadIdx.x % 32 / 4, line = pixel / params.output[0];
-      stored_rows[i] = pixel - line * params.output[0] < params.output[0] - reach ? pixel - line * reach : end_row;
+      const u32 pixel = first_row(i / 2 * slab_packs + i % 2) + threadIdx.x % 32 / 4,
+                line = pixel / params.output[0];
+      stored_rows[i] =
+          pixel - line * params.output[0] < params.output[0] - reach ? pixel - line * reach : end_row;
     }
     fetch_packs<0, started(0)>();
   }

@@ -1,4 +1,5 @@
-// The host side of wgmma_gemm.cuh. Depths and channels are counted in units of two bytes, whatever the operands.
+// The host side of wgmma_gemm.cuh. Depths and channels are counted in units of two bytes, whatever the
+// operands.
 #include "backend/cuda/kernels/matmul/wgmma_gemm.hpp"
 
 #include <algorithm>
@@ -57,14 +58,15 @@ bool has_readable_weights(const Kernel& kernel, const Program& program) {
          is_dense({b.buffer, b.offset, permuted(b.shape, depth_last), permuted(b.strides, depth_last)});
 }
 
-// Whether a convolution's taps along a line can read one copy of it, shifted. Where there is no padding, few channels
-// do better as one wide pixel.
+// Whether a convolution's taps along a line can read one copy of it, shifted. Where there is no padding, few
+// channels do better as one wide pixel.
 bool can_share_taps(const Kernel& kernel) {
   const auto* window = std::get_if<Window>(&kernel.attributes);
   if (window == nullptr || extent_of(kernel.loop.inner[0]).divisor() % 8 != 0) return false;
   const int64_t taps = window->size.back();
   const bool is_padded = window->padding.back().is_constant() && window->padding.back().constant() > 0;
-  return taps > 1 && taps <= 7 && window->strides.back() == 1 && (taps - 1) * window->dilations.back() <= most_reach &&
+  return taps > 1 && taps <= 7 && window->strides.back() == 1 &&
+         (taps - 1) * window->dilations.back() <= most_reach &&
          (is_padded || kernel.operands[0].shape.back().divisor() % (64 * elements_in_unit(kernel)) == 0);
 }
 
@@ -76,7 +78,9 @@ class WgmmaGemm : public Step {
   WgmmaGemm(const Kernel& kernel, const Setting& setting, int position, OperandTypes types);
   WgmmaGemm(const Kernel& kernel, const Setting& setting)
       : WgmmaGemm(kernel, setting, setting.position_of(kernel),
-                  {kernel.operand_dtype, is_half(kernel.dtype) ? kernel.dtype : setting.program.buffers[kernel.operands[1].buffer].dtype}) {}
+                  {kernel.operand_dtype, is_half(kernel.dtype)
+                                             ? kernel.dtype
+                                             : setting.program.buffers[kernel.operands[1].buffer].dtype}) {}
 
   std::vector<std::string> sources() const override { return sources_; }
   // Best first, by a model of their cost. None if these sizes are beyond TMA.
@@ -90,8 +94,12 @@ class WgmmaGemm : public Step {
     return kernel_.anchor == Op::MatMul && work_.columns % weight_column_group != 0 &&
            !is_static_constant(kernel_.operands[1], setting_.program);
   }
-  int reach() const { return (work_.taps - 1) * narrow(std::get<Window>(kernel_.attributes).dilations.back()); }
-  double growth_at(int64_t width) const { return static_cast<double>(width + reach()) / static_cast<double>(width); }
+  int reach() const {
+    return (work_.taps - 1) * narrow(std::get<Window>(kernel_.attributes).dilations.back());
+  }
+  double growth_at(int64_t width) const {
+    return static_cast<double>(width + reach()) / static_cast<double>(width);
+  }
   Sizes bind(const Binding& binding) const;
   std::string source(TileShape tile, bool wide_indices) const;
   Launch plan(const Planner& planner, const Sizes& sizes, const Tiling& tiling) const;
@@ -116,7 +124,8 @@ struct WgmmaGemm::Sizes {
   std::array<uint64_t, 4> a_strides;  // in bytes: of rows, or of pixels, lines, maybe planes, and images
   Geometry conv;
   std::vector<Geometry::Axis> axes;  // the innermost first
-  // TMA is slow to fill a step with zeros. Where the MMAs leave that part out, it copies what comes next in memory instead.
+  // TMA is slow to fill a step with zeros. Where the MMAs leave that part out, it copies what comes next in
+  // memory instead.
   bool may_overread = false;
 
   TensorMap a_map(Address address, int64_t depth, TileShape tile) const {
@@ -154,7 +163,8 @@ bool WgmmaGemm::suits(const Kernel& kernel, const Setting& setting) {
   const View& a = kernel.operands[0];
   const auto is_aligned = [](const Dim& size) { return size.divisor() % 8 == 0; };
   // TMA is slow to fill the rest of a step with zeros, and a volume has many such steps.
-  if (a.shape.size() == 5 && is_nonnegative(a.shape.back() - (can_share_taps(kernel) ? 16 : 64)) != true) return false;
+  if (a.shape.size() == 5 && is_nonnegative(a.shape.back() - (can_share_taps(kernel) ? 16 : 64)) != true)
+    return false;
   if (kernel.anchor == Op::Conv)
     return std::get<Window>(kernel.attributes).groups == 1 && is_aligned(a.shape.back());
   return a.shape[0] == 1 && is_aligned(a.shape[2]) && is_aligned(a.strides[1]) && is_aligned(a.offset);
@@ -167,7 +177,9 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
       setting_(setting),
       epilogue_(kernel.loop, extent_of(kernel.loop.inner[0]).divisor() % 8 == 0 ? 8 : 1),
       rows_(iteration_count(kernel.loop.outer)),
-      depth_((is_conv(kernel) ? product(std::span(kernel.operands[1].shape).subspan(1)) : kernel.operands[0].shape.back()).constant() /
+      depth_((is_conv(kernel) ? product(std::span(kernel.operands[1].shape).subspan(1))
+                              : kernel.operands[0].shape.back())
+                 .constant() /
              elements_in_unit(kernel)),
       work_{.columns = kernel.result.shape.back().constant(),
             .steps = ceil_quotient(depth_, 64),
@@ -195,7 +207,8 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
   shapes_ = setting.options.tune ? tile_shapes(work_)
                                  : winning_shapes(work_, unit, !rows_.is_constant(), setting.gpu);
   // Some sizes suit no tile whose taps share a step.
-  if (std::ranges::count(shapes_, 1, &TileShape::taps) == 0) shapes_.push_back({128, work_.columns > 32 ? 64 : 32});
+  if (std::ranges::count(shapes_, 1, &TileShape::taps) == 0)
+    shapes_.push_back({128, work_.columns > 32 ? 64 : 32});
   for (const TileShape tile : shapes_) sources_.push_back(source(tile, false));
   const auto later = std::span(setting.program.kernels).subspan(position_ + 1);
   const auto next = std::ranges::find_if(later, [&](const Kernel& other) { return suits(other, setting); });
@@ -208,11 +221,13 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
 
 std::string WgmmaGemm::source(TileShape tile, bool wide_indices) const {
   return text(
-      "{}{}{}using Sum = {};\nconstexpr int window_axes = {}, group_count = {}, slices = {}, reach = {};\nconstexpr bool shifts_last_tile = {};\n"
+      "{}{}{}using Sum = {};\nconstexpr int window_axes = {}, group_count = {}, slices = {}, reach = "
+      "{};\nconstexpr bool shifts_last_tile = {};\n"
       "#include \"backend/cuda/kernels/matmul/wgmma_gemm.cuh\"\n",
       tile.definitions(), epilogue_.source(wide_indices),
-      wgmma_function("multiply", types_, tile.columns, LeftOperand::Shared), is_integer(types_.a) ? "int" : "float",
-      work_.is_conv ? kernel_.result.shape.size() - 2 : 0, work_.groups, tile.taps > 1 ? work_.slices : 4, tile.taps > 1 ? reach() : 0, shifts_last_tile());
+      wgmma_function("multiply", types_, tile.columns, LeftOperand::Shared),
+      is_integer(types_.a) ? "int" : "float", work_.is_conv ? kernel_.result.shape.size() - 2 : 0,
+      work_.groups, tile.taps > 1 ? work_.slices : 4, tile.taps > 1 ? reach() : 0, shifts_last_tile());
 }
 
 WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
@@ -249,7 +264,9 @@ WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
 
 std::vector<Candidate> WgmmaGemm::candidates(const Planner& planner) const {
   const Sizes sizes = bind(planner.binding);
-  if (static_cast<double>(sizes.work.rows) * sizes.work.growth > INT32_MAX * 0.5 || (work_.is_conv && !fits_tma(sizes.conv))) return {};
+  if (static_cast<double>(sizes.work.rows) * sizes.work.growth > INT32_MAX * 0.5 ||
+      (work_.is_conv && !fits_tma(sizes.conv)))
+    return {};
   std::vector<Candidate> all;
   for (const Tiling& tiling : tilings(sizes.work, shapes_, setting_.gpu)) {
     if (tiling.tile.taps > 1 && upper_corner(sizes.axes[0]) + reach() >= corner_limit(sizes.conv)) continue;
@@ -310,19 +327,21 @@ Launch WgmmaGemm::plan(const Planner& planner, const Sizes& sizes, const Tiling&
         std::clamp<int64_t>(threads_to_be_alone(grid.function), tile.threads(), tile.most_threads());
   return {[=, this, shifts = shifts_last_tile(),
            words = epilogue_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
-    const TensorMap a =
-        sizes.a_map(frame.buffers[kernel_.operands[0].buffer] + sizes.a_offset, depth_, tile);
-    const auto columns_from = [&](int64_t first, int64_t count) {
-      return weights_map(frame.buffers[kernel_.operands[1].buffer] + 2 * first * depth_, count, depth_,
-                         tile.columns / params.pair);
-    };
-    const TensorMap b = columns_from(0, std::max<int64_t>(work_.groups, 1) * work_.columns - (shifts ? work_.columns % weight_column_group : 0));
-    const TensorMap last_b = shifts ? columns_from(work_.columns - tile.columns, tile.columns) : b;
-    if (work_.groups > 0) params.group_ends = frame.buffers[kernel_.operands[2].buffer];
-    if (params.next_bytes > 0) params.next_weights = frame.buffers[next_weights_];
-    epilogue_.layout().fill_addresses(words, frame);
-    grid.launch(frame, {&a, &b, &params, words.data(), &last_b});
-  }, sizes.may_overread ? 128 : 0};  // the workspace follows the last temporary buffer
+            const TensorMap a =
+                sizes.a_map(frame.buffers[kernel_.operands[0].buffer] + sizes.a_offset, depth_, tile);
+            const auto columns_from = [&](int64_t first, int64_t count) {
+              return weights_map(frame.buffers[kernel_.operands[1].buffer] + 2 * first * depth_, count,
+                                 depth_, tile.columns / params.pair);
+            };
+            const TensorMap b = columns_from(0, std::max<int64_t>(work_.groups, 1) * work_.columns -
+                                                    (shifts ? work_.columns % weight_column_group : 0));
+            const TensorMap last_b = shifts ? columns_from(work_.columns - tile.columns, tile.columns) : b;
+            if (work_.groups > 0) params.group_ends = frame.buffers[kernel_.operands[2].buffer];
+            if (params.next_bytes > 0) params.next_weights = frame.buffers[next_weights_];
+            epilogue_.layout().fill_addresses(words, frame);
+            grid.launch(frame, {&a, &b, &params, words.data(), &last_b});
+          },
+          sizes.may_overread ? 128 : 0};  // the workspace follows the last temporary buffer
 }
 
 template <Op Kind>
@@ -332,28 +351,37 @@ bool accepts(const Node& node, const DeviceModel& gpu) {
 
 // TMA reads whole groups of columns, and shared memory holds a table of the groups.
 bool accepts_groups(const Node& node, const DeviceModel& gpu) {
-  const auto shape = accepts<Op::GroupedMatMul>(node, gpu) ? static_extents(node.inputs[1].shape()) : std::nullopt;
-  return shape && (*shape)[0] <= 1024 && (*shape)[1] % weight_column_group == 0 && (*shape)[1] < 1 << 20 && (*shape)[2] % 8 == 0;
+  const auto shape =
+      accepts<Op::GroupedMatMul>(node, gpu) ? static_extents(node.inputs[1].shape()) : std::nullopt;
+  return shape && (*shape)[0] <= 1024 && (*shape)[1] % weight_column_group == 0 && (*shape)[1] < 1 << 20 &&
+         (*shape)[2] % 8 == 0;
 }
 
-// It has no stand-in, so whatever TMA cannot read must be plain from the node. Zero points are for the caller to take out.
+// It has no stand-in, so whatever TMA cannot read must be plain from the node. Zero points are for the caller
+// to take out.
 bool accepts_integers(const Node& node, const DeviceModel& gpu) {
   if (!gpu.has_wgmma || (node.op != Op::IntegerMatMul && node.op != Op::IntegerConv)) return false;
-  const auto is_zero = [](Value point) { return uniform_value(point) && uniform_value(point)->integer() == 0; };
+  const auto is_zero = [](Value point) {
+    return uniform_value(point) && uniform_value(point)->integer() == 0;
+  };
   const auto shape = static_extents(node.inputs[1].shape());
-  if (!shape || shape->front() % weight_column_group != 0 || shape->back() % 16 != 0 || !is_zero(node.inputs[2]) || !is_zero(node.inputs[3]))
+  if (!shape || shape->front() % weight_column_group != 0 || shape->back() % 16 != 0 ||
+      !is_zero(node.inputs[2]) || !is_zero(node.inputs[3]))
     return false;
   if (node.op == Op::IntegerMatMul) return true;
   const auto& window = node.get<Window>();
   if (window.groups != 1 || shape->size() != 4) return false;
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t stride = window.strides[axis];
-    if (stride > 8 || window.size[axis] * window.dilations[axis] > 50 || !window.padding[axis].is_constant() ||
-        std::abs(window.padding[axis].constant()) > 50)
+    if (stride > 8 || window.size[axis] * window.dilations[axis] > 50 ||
+        !window.padding[axis].is_constant() || std::abs(window.padding[axis].constant()) > 50)
       return false;
-    // The padding after is small too if the result's size is that of an input which is not much longer or shorter.
+    // The padding after is small too if the result's size is that of an input which is not much longer or
+    // shorter.
     int64_t change = -50;
-    while (change <= 20 && node.type.shape[axis + 1] != floor_div(node.inputs[0].size(axis + 1) + change, stride)) ++change;
+    while (change <= 20 &&
+           node.type.shape[axis + 1] != floor_div(node.inputs[0].size(axis + 1) + change, stride))
+      ++change;
     if (change > 20) return false;
   }
   return true;
@@ -361,17 +389,20 @@ bool accepts_integers(const Node& node, const DeviceModel& gpu) {
 
 }  // namespace
 
-std::unique_ptr<Step> make_wgmma_gemm(const Kernel& kernel, const Setting& setting, int position, OperandTypes types) {
+std::unique_ptr<Step> make_wgmma_gemm(const Kernel& kernel, const Setting& setting, int position,
+                                      OperandTypes types) {
   return std::make_unique<WgmmaGemm>(kernel, setting, position, types);
 }
 
-const KernelProvider wgmma_integer_gemm{.contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},
-                                        .accepts = accepts_integers,
-                                        .make = make_step<WgmmaGemm>};
+const KernelProvider wgmma_integer_gemm{
+    .contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},
+    .accepts = accepts_integers,
+    .make = make_step<WgmmaGemm>};
 
-const KernelProvider wgmma_grouped_gemm{.contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},
-                                        .accepts = accepts_groups,
-                                        .make = make_step<WgmmaGemm>};
+const KernelProvider wgmma_grouped_gemm{
+    .contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},
+    .accepts = accepts_groups,
+    .make = make_step<WgmmaGemm>};
 
 const KernelProvider wgmma_gemm{
     .contract = {KernelContract::Operands::Matrices, KernelContract::Epilogue::Full},

@@ -1,4 +1,5 @@
-// Persistent, warp-specialised GEMM, grouped GEMM and implicit-GEMM convolution for 16-bit floats or for bytes, with wgmma and TMA.
+// Persistent, warp-specialised GEMM, grouped GEMM and implicit-GEMM convolution for 16-bit floats or for
+// bytes, with wgmma and TMA.
 //
 // Tiles: 64 to 192 rows by 32 to 256 columns, 128 bytes deep in each step.
 // Pipeline: one producer thread fills a ring of up to 12 stages by TMA (im2col mode for a convolution). A
@@ -6,12 +7,13 @@
 // they ping-pong, so that one's epilogue hides behind the other's main loop. The blocks of a cluster either
 // split K of one small tile, or multicast the weights of two large ones.
 //
-// A convolution's `taps` along a line may share a step. The rows are then the pixels of padded lines, each tap reads
-// them from a later start, and those that lie beyond a line's results are not stored.
+// A convolution's `taps` along a line may share a step. The rows are then the pixels of padded lines, each
+// tap reads them from a later start, and those that lie beyond a line's results are not stored.
 //
-// The includer defines tile_rows, tile_columns, teams, taps, reach, slices (of 32 bytes, along a step), Sum, promotes, slabs (of 64 rows, for each warpgroup), can_split,
-// can_pair, borrows_registers, spare_registers, most_threads, window_axes, group_count, shifts_last_tile, multiply(), and
-// the epilogue: lanes (8 or 1), Fetched, fetch() and finish().
+// The includer defines tile_rows, tile_columns, teams, taps, reach, slices (of 32 bytes, along a step), Sum,
+// promotes, slabs (of 64 rows, for each warpgroup), can_split, can_pair, borrows_registers, spare_registers,
+// most_threads, window_axes, group_count, shifts_last_tile, multiply(), and the epilogue: lanes (8 or 1),
+// Fetched, fetch() and finish().
 
 constexpr int team_warps = tile_rows / slabs / 16;
 
@@ -36,8 +38,10 @@ __forceinline__ void release(u32 barrier, const WgmmaParams& params) {
   }
 }
 
-// Returns the barrier of the last stage, whose MMAs are still in flight. It overwrites the sums unless it `adds`.
-__forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& params, int group, int steps, bool adds) {
+// Returns the barrier of the last stage, whose MMAs are still in flight. It overwrites the sums unless it
+// `adds`.
+__forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& params, int group, int steps,
+                                  bool adds) {
   u32 in_flight = 0;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ring.advance()) {
@@ -49,7 +53,8 @@ __forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& par
       const int tap = i / (slices * slabs), k = i / slabs % slices, slab = i % slabs;
       // The swizzle follows from addresses, so an operand may start at any row.
       const int row = 64 * slab + tap * reach / (taps > 1 ? taps - 1 : 1);
-      multiply(sums[slab], a + 2 * k + row * (128 / 16), b + 2 * k + tap * (b_bytes / 16), adds || step > 0 || i >= slabs);
+      multiply(sums[slab], a + 2 * k + row * (128 / 16), b + 2 * k + tap * (b_bytes / 16),
+               adds || step > 0 || i >= slabs);
     }
     wgmma_commit();
     wgmma_wait<1>();
@@ -59,9 +64,10 @@ __forceinline__ u32 run_main_loop(Sums& sums, Ring& ring, const WgmmaParams& par
   return in_flight;
 }
 
-// Tensor cores keep about 14 bits of a sum of float8, so the sums of every 512 terms are added to the others in float32.
-// The warpgroups do that at different steps, and so one of them always has MMAs in flight.
-__forceinline__ void run_promoting_loop(Sums& sums, Ring& ring, const WgmmaParams& params, int group, int steps) {
+// Tensor cores keep about 14 bits of a sum of float8, so the sums of every 512 terms are added to the others
+// in float32. The warpgroups do that at different steps, and so one of them always has MMAs in flight.
+__forceinline__ void run_promoting_loop(Sums& sums, Ring& ring, const WgmmaParams& params, int group,
+                                        int steps) {
   constexpr int period = 4;
   Sums part = {};
 #pragma unroll 1
@@ -116,7 +122,8 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
     Tile tile(params, index);
     wait_for_earlier_kernels();
     while (index < tile_count(params)) {
-      Finisher finisher{args, params, tile.row + group * slabs * 64 + warp % 4 * 16, tile.column, tile.end_row};
+      Finisher finisher{args, params, tile.row + group * slabs * 64 + warp % 4 * 16, tile.column,
+                        tile.end_row};
       finisher.start();
       // Clearing the sums here, not in the first MMA, lets the epilogue reuse their registers.
       Sums sums = {};

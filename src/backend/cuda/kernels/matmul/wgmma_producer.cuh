@@ -6,7 +6,8 @@
 
 constexpr bool is_conv = window_axes > 0, is_volume = window_axes == 3, is_grouped = group_count > 0;
 // What is copied of the left operand, the room for that, and the weights of one tap.
-constexpr int pixel_bytes = (tile_rows + reach) * 128, a_bytes = (pixel_bytes + 1023) / 1024 * 1024, b_bytes = tile_columns * 128;
+constexpr int pixel_bytes = (tile_rows + reach) * 128, a_bytes = (pixel_bytes + 1023) / 1024 * 1024,
+              b_bytes = tile_columns * 128;
 constexpr int stage_bytes = a_bytes + taps * b_bytes;
 constexpr int most_stages = WgmmaParams::most_stages;
 
@@ -20,7 +21,8 @@ __forceinline__ void find_groups(const WgmmaParams& params) {
   int rows = 0, tiles = 0;
 #pragma unroll 4
   for (int group = lane; group - lane < group_count; group += 32) {
-    int end = group < group_count ? int(min(max(params.group_ends[group], i64(rows)), i64(params.rows))) : params.rows;
+    int end = group < group_count ? int(min(max(params.group_ends[group], i64(rows)), i64(params.rows)))
+                                  : params.rows;
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) end = max(end, __shfl_up_sync(~0u, end, distance));
     const int before = __shfl_up_sync(~0u, end, 1);
@@ -75,7 +77,8 @@ struct Tile {
   __forceinline__ void place_in_group(const WgmmaParams& params, u32 index) {
     const int row_tile = index / params.column_tiles;
     int group = 0;
-    for (int end = group_count; end - group > 1;) (group_tiles[(group + end) / 2] <= row_tile ? group : end) = (group + end) / 2;
+    for (int end = group_count; end - group > 1;)
+      (group_tiles[(group + end) / 2] <= row_tile ? group : end) = (group + end) / 2;
     const u32 height = max(group_tiles[group + 1] - group_tiles[group], 1);
     index -= group_tiles[group] * params.column_tiles;
     row = group_rows[group] + index % height * tile_rows, end_row = group_rows[group + 1];
@@ -113,7 +116,9 @@ struct Depth {
     }
     channel = step * 64;
   }
-  __forceinline__ int in_weights(const WgmmaParams& params) const { return tap * taps * params.channels + channel; }
+  __forceinline__ int in_weights(const WgmmaParams& params) const {
+    return tap * taps * params.channels + channel;
+  }
   __forceinline__ void advance(const WgmmaParams& params) {
     channel += 64;
     if (!is_conv || channel < params.channels) return;

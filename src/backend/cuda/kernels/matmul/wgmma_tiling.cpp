@@ -14,8 +14,8 @@ namespace {
 
 double cube(double x) { return x * x * x; }
 
-// The rates are fitted to the timings that tuning logs on an H100: for the models of models/zoo.py, and where taps share a
-// step, for single 3x3 convolutions of 32 to 1,280 channels.
+// The rates are fitted to the timings that tuning logs on an H100: for the models of models/zoo.py, and where
+// taps share a step, for single 3x3 convolutions of 32 to 1,280 channels.
 double estimate_cycles(const GemmWork& work, const Tiling& tiling, const DeviceModel& gpu) {
   const TileShape tile = tiling.tile;
   const auto split = static_cast<double>(tiling.split);
@@ -25,15 +25,18 @@ double estimate_cycles(const GemmWork& work, const Tiling& tiling, const DeviceM
   const double area = tile.rows * tile.columns;
   const double copied = tiling.keeps_weights ? 0 : tile.columns * tile.taps;
   // Narrow MMAs wait for shared memory.
-  const double products = tile.taps == 1 ? area / 32 : std::max(area / 32, tile.rows + area / 64) * tile.taps * work.slices / 4;
+  const double products =
+      tile.taps == 1 ? area / 32 : std::max(area / 32, tile.rows + area / 64) * tile.taps * work.slices / 4;
   // A step waits for the tensor cores, for its own copies, for L2 as a whole, or for the step before.
   const double copying = 128 * std::max((tile.rows + copied) / (work.is_conv ? 56.1 : 150),
                                         (tile.rows + copied / static_cast<double>(tiling.pair)) *
                                             std::min(units / all, 1.0) / 58.8);
   // Taps make stages so large that few copies are in flight, unless another block has some too.
-  const auto in_flight = static_cast<double>(std::max<int64_t>(tiling.stages - 1, 1) * (load > 1 ? tile.residents() : 1));
-  const double latency = std::max(105 + (tile.rows == 64 && load == 1 ? 0.53 * tile.columns : 0),
-                                  tile.taps > 1 && tiling.stages * tiling.split < work.steps ? 1300 / in_flight : 0);
+  const auto in_flight =
+      static_cast<double>(std::max<int64_t>(tiling.stages - 1, 1) * (load > 1 ? tile.residents() : 1));
+  const double latency =
+      std::max(105 + (tile.rows == 64 && load == 1 ? 0.53 * tile.columns : 0),
+               tile.taps > 1 && tiling.stages * tiling.split < work.steps ? 1300 / in_flight : 0);
   const double step = std::cbrt(cube(products * 1.02) + cube(copying) + cube(latency));
   const double multiplying = step * std::ceil(static_cast<double>(work.steps) / split);
   const double residual = tile.is_crowded() ? 0.136 : 0.078;
@@ -52,22 +55,27 @@ double estimate_cycles(const GemmWork& work, const Tiling& tiling, const DeviceM
 Tiling complete(Tiling tiling, const GemmWork& work, const DeviceModel& gpu) {
   const TileShape tile = tiling.tile;
   // Each group but the first may start a tile early. On average half of them do.
-  tiling.row_tiles = work.groups > 0 ? std::min(work.rows, std::max(work.groups, work.rows / tile.rows + (work.groups + 1) / 2))
-                                     : ceil_quotient(work.rows, tile.rows * tiling.pair);
+  tiling.row_tiles =
+      work.groups > 0
+          ? std::min(work.rows, std::max(work.groups, work.rows / tile.rows + (work.groups + 1) / 2))
+          : ceil_quotient(work.rows, tile.rows * tiling.pair);
   tiling.column_tiles = ceil_quotient(work.columns, tile.columns);
   const int64_t tiles = tiling.row_tiles * tiling.column_tiles;
-  const bool is_small = tile.rows == 64 && tile.columns <= 64 && tile.taps == 1 && tiles > 2L * gpu.multiprocessors;
+  const bool is_small =
+      tile.rows == 64 && tile.columns <= 64 && tile.taps == 1 && tiles > 2L * gpu.multiprocessors;
   const int64_t residents = is_small ? 3 : tile.residents();
   const int64_t stage_bytes = tile.stage_bytes();
   const int64_t inbox_bytes = tiling.split > 1 ? int64_t{4} * tile.rows * tile.columns : 0;
   const int64_t staging_bytes = work.has_aligned_rows ? 0 : int64_t{4224} * tile.warpgroups();
-  const int64_t room = gpu.shared_bytes / residents - block_overhead_bytes - inbox_bytes - staging_bytes - 8 * work.groups;
+  const int64_t room =
+      gpu.shared_bytes / residents - block_overhead_bytes - inbox_bytes - staging_bytes - 8 * work.groups;
   tiling.clusters = tiling.split > 1 ? tiles : std::min(tiles, residents * gpu.multiprocessors / tiling.pair);
   const int64_t steps = ceil_quotient(work.steps, tiling.split) * ceil_quotient(tiles, tiling.clusters);
   tiling.stages = std::min({room / stage_bytes, int64_t{WgmmaParams::most_stages}, steps});
   // If a block stays in one column of tiles, and each step in one stage, the weights need copying only once.
-  tiling.keeps_weights = work.groups == 0 && tiles > tiling.clusters && tiling.pair == 1 && work.steps <= tiling.stages &&
-                         work.rows >= work.columns && tiling.column_tiles <= least_band;
+  tiling.keeps_weights = work.groups == 0 && tiles > tiling.clusters && tiling.pair == 1 &&
+                         work.steps <= tiling.stages && work.rows >= work.columns &&
+                         tiling.column_tiles <= least_band;
   if (tiling.keeps_weights) {
     tiling.clusters -= tiling.clusters % tiling.column_tiles;
     tiling.stages -= tiling.stages % work.steps;
@@ -86,15 +94,17 @@ int TileShape::spare_registers() const {
 
 std::string TileShape::definitions() const {
   return text(
-      "constexpr int tile_rows = {}, tile_columns = {}, teams = {}, taps = {}, slabs = {}, most_threads = {}, "
-      "spare_registers = {};\nconstexpr bool can_split = {}, can_pair = {}, borrows_registers = {}, promotes = {};\n",
+      "constexpr int tile_rows = {}, tile_columns = {}, teams = {}, taps = {}, slabs = {}, most_threads = "
+      "{}, "
+      "spare_registers = {};\nconstexpr bool can_split = {}, can_pair = {}, borrows_registers = {}, promotes "
+      "= {};\n",
       rows, columns, teams, taps, slabs(), most_threads(), spare_registers(), can_split(), can_pair(),
       borrows_registers(), promotes);
 }
 
 std::string Tiling::name() const {
-  return text("{}x{}/{}{}{}{}", tile.rows, tile.columns, split, tile.taps > 1 ? " taps" : "", tile.teams > 1 ? " turns" : "",
-              pair > 1 ? " pairs" : "");
+  return text("{}x{}/{}{}{}{}", tile.rows, tile.columns, split, tile.taps > 1 ? " taps" : "",
+              tile.teams > 1 ? " turns" : "", pair > 1 ? " pairs" : "");
 }
 
 std::vector<TileShape> tile_shapes(const GemmWork& work) {

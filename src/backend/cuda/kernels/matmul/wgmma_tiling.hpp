@@ -56,8 +56,8 @@ struct GemmWork {
   bool has_activation;
   bool has_aligned_rows;
   int64_t groups = 0;  // of a grouped matmul
-  // If a convolution's taps along a line may share a step: how many there are, the slices of 32 bytes that a step
-  // has, and the rows that are then computed for each that is stored.
+  // If a convolution's taps along a line may share a step: how many there are, the slices of 32 bytes that a
+  // step has, and the rows that are then computed for each that is stored.
   int taps = 1;
   int slices = 4;
   double growth = 1;

@@ -1,4 +1,5 @@
-// Turning 4-bit and 8-bit codes into pairs of 16-bit floats for tensor cores, exactly, and with no conversion.
+// Turning 4-bit and 8-bit codes into pairs of 16-bit floats for tensor cores, exactly, and with no
+// conversion.
 //
 // The includer defines T, bits and is_float8.
 #pragma once
@@ -31,7 +32,8 @@ __forceinline__ u32 level_pair(u32 word, int nth) {
   } else if constexpr (is_float8 && same<T, f16>) {
     return masked_into(word << 7, 0x3f803f80, word << 8 & 0x80008000);
   } else if constexpr (is_float8) {
-    return multiply_add_pairs(masked_into(word << 4, 0x07f007f0, word << 8 & 0x80008000), 0x7b807b80, 0x80008000);
+    return multiply_add_pairs(masked_into(word << 4, 0x07f007f0, word << 8 & 0x80008000), 0x7b807b80,
+                              0x80008000);
   } else if constexpr (same<T, f16>) {
     return multiply_add_pairs(masked_into(word, 0x00ff00ff, 0x64006400), pair_of_ones, 0xe480e480);
   } else {

@@ -1,5 +1,6 @@
-// A QuantizedMatMul whose weights stay packed. Few rows take mma_gemv.cuh, or else quantized_gemv.cuh. More are rounded
-// to 8 bits if they may be. Else expand_weights.cuh writes the weights to the workspace, and cuBLASLt multiplies them there.
+// A QuantizedMatMul whose weights stay packed. Few rows take mma_gemv.cuh, or else quantized_gemv.cuh. More
+// are rounded to 8 bits if they may be. Else expand_weights.cuh writes the weights to the workspace, and
+// cuBLASLt multiplies them there.
 #include <algorithm>
 
 #include "backend/cuda/codegen/epilogue_code.hpp"
@@ -50,7 +51,8 @@ class QuantizedGemm : public Step {
   std::vector<std::string> sources() const override {
     std::vector<std::string> all = (rounded_step_ ? rounded_step_ : float_step_)->sources();
     const std::vector<std::string> gemvs =
-        mma_step_ ? mma_step_->sources() : std::vector{gemv_source(1, false), gemv_source(most_tile_rows, false)};
+        mma_step_ ? mma_step_->sources()
+                  : std::vector{gemv_source(1, false), gemv_source(most_tile_rows, false)};
     all.insert(all.end(), gemvs.begin(), gemvs.end());
     if (!rounded_step_) all.push_back(expanding_source());
     return all;
@@ -137,7 +139,7 @@ class QuantizedGemm : public Step {
   EpilogueCode epilogue_;
   Kernel float_kernel_;
   std::unique_ptr<Step> float_step_;
-  std::unique_ptr<Step> mma_step_;  // null for float32, and for blocks of odd sizes
+  std::unique_ptr<Step> mma_step_;      // null for float32, and for blocks of odd sizes
   std::unique_ptr<Step> rounded_step_;  // may be null
 };
 

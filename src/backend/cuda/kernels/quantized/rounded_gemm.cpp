@@ -17,7 +17,9 @@ using Kind = Instruction::Kind;
 // A row stays in a block's registers.
 constexpr int64_t longest_row = 1 << 15;
 
-bool has_float8(const Kernel& kernel) { return std::get<BlockAttributes>(kernel.attributes).codes == DType::Float8E4M3FN; }
+bool has_float8(const Kernel& kernel) {
+  return std::get<BlockAttributes>(kernel.attributes).codes == DType::Float8E4M3FN;
+}
 
 // The epilogue, after steps that make the sums of codes into the products that they stand for.
 Loop with_scales(const Kernel& kernel, int workspace) {
@@ -38,10 +40,15 @@ Loop with_scales(const Kernel& kernel, int workspace) {
     sum = add({Kind::Binary, DType::Int32, {sum, load(DType::Int32, workspace, row + 1)}, Function::Add});
     sum = add({Kind::Cast, DType::Float32, {sum}});
   }
-  sum = add({Kind::Binary, DType::Float32, {sum, load(DType::Float32, kernel.operands[2].buffer, loop.inner[0])}, Function::Multiply});
-  const Instruction product{Kind::Binary, DType::Float32, {sum, load(DType::Float32, workspace, row)}, Function::Multiply};
-  std::replace_if(loop.code.begin(), loop.code.begin() + result + 1,
-                  [](const Instruction& instruction) { return instruction.kind == Kind::Accumulator; }, product);
+  sum = add({Kind::Binary,
+             DType::Float32,
+             {sum, load(DType::Float32, kernel.operands[2].buffer, loop.inner[0])},
+             Function::Multiply});
+  const Instruction product{
+      Kind::Binary, DType::Float32, {sum, load(DType::Float32, workspace, row)}, Function::Multiply};
+  std::replace_if(
+      loop.code.begin(), loop.code.begin() + result + 1,
+      [](const Instruction& instruction) { return instruction.kind == Kind::Accumulator; }, product);
   loop.keep_only(result);
   return loop;
 }
@@ -77,7 +84,8 @@ class RoundedGemm : public Step {
   std::vector<Candidate> candidates(const Planner& planner) const override {
     std::vector<Candidate> all;
     for (const Candidate& inner : product_->candidates(planner))
-      all.push_back({"round, then " + inner.name, [this, &planner, inner] { return plan(planner, inner.build()); }});
+      all.push_back(
+          {"round, then " + inner.name, [this, &planner, inner] { return plan(planner, inner.build()); }});
     return all;
   }
 
@@ -85,7 +93,8 @@ class RoundedGemm : public Step {
   std::string source() const {
     return text(
         "#include \"backend/cuda/codegen/scalar.cuh\"\nusing T = {};\nconstexpr bool is_float8 = {};\n"
-        "constexpr int depth = {}, threads = {};\n#include \"backend/cuda/kernels/quantized/round_rows.cuh\"\n",
+        "constexpr int depth = {}, threads = {};\n#include "
+        "\"backend/cuda/kernels/quantized/round_rows.cuh\"\n",
         type_name(kernel_.dtype), has_float8(kernel_), depth_, threads_);
   }
 
@@ -95,7 +104,8 @@ class RoundedGemm : public Step {
     const Grid grid{planner.kernels.function(source()), rows, threads_};
     return {.enqueue =
                 [=, this](const Frame& frame) {
-                  const RoundingParams params{frame.buffers[kernel_.operands[0].buffer], frame.workspace() + offset, frame.workspace()};
+                  const RoundingParams params{frame.buffers[kernel_.operands[0].buffer],
+                                              frame.workspace() + offset, frame.workspace()};
                   grid.launch(frame, {&params});
                   multiply.enqueue(frame);
                 },
@@ -115,7 +125,8 @@ class RoundedGemm : public Step {
 std::unique_ptr<Step> make_rounded_gemm(const Kernel& kernel, const Setting& setting) {
   const auto& blocks = std::get<BlockAttributes>(kernel.attributes);
   const bool suits = setting.gpu.has_wgmma && blocks.may_round && bit_width(blocks.codes) == 8 &&
-                     kernel.operands.size() == 3 && kernel.operands[0].shape.back() == blocks.size && blocks.size <= longest_row &&
+                     kernel.operands.size() == 3 && kernel.operands[0].shape.back() == blocks.size &&
+                     blocks.size <= longest_row &&
                      kernel.result.shape.back().constant() % weight_column_group == 0;
   return suits ? std::make_unique<RoundedGemm>(kernel, setting) : nullptr;
 }

@@ -1,5 +1,5 @@
-// A QuantizedMatMul on 8-bit tensor cores. round_rows.cuh writes its rows to the workspace, and wgmma_gemm.cuh
-// multiplies them there.
+// A QuantizedMatMul on 8-bit tensor cores. round_rows.cuh writes its rows to the workspace, and
+// wgmma_gemm.cuh multiplies them there.
 #pragma once
 
 #include "backend/cuda/runtime/step.hpp"

@@ -20,10 +20,14 @@ using Words = std::array<int64_t, sizeof(Params) / 8>;
 class DirectScatter : public Step, Part {
  public:
   DirectScatter(const Kernel& kernel, const Setting& /*setting*/)
-      : kernel_(kernel), row_bytes_(kernel.result.shape[1] * byte_width(kernel.dtype)), word_bytes_(std::gcd(row_bytes_.divisor(), 16)) {}
+      : kernel_(kernel),
+        row_bytes_(kernel.result.shape[1] * byte_width(kernel.dtype)),
+        word_bytes_(std::gcd(row_bytes_.divisor(), 16)) {}
 
   std::vector<std::string> sources() const override { return {source()}; }
-  bool serves_most_sizes() const override { return is_nonnegative(most_updates - kernel_.operands[2].shape[0]) == true; }
+  bool serves_most_sizes() const override {
+    return is_nonnegative(most_updates - kernel_.operands[2].shape[0]) == true;
+  }
   const Part* as_part() const override { return this; }
 
   std::vector<Candidate> candidates(const Planner& planner) const override {
@@ -31,13 +35,16 @@ class DirectScatter : public Step, Part {
     if (!bound) return {};
     const Grid grid = grid_of(planner, bound->threads);
     return {{"direct", [=] {
-               return Launch{.enqueue = [=](const Frame& frame) { grid.launch(frame, {bound->prepare(frame).data()}); },
-                             .undo = bound->undo};
+               return Launch{
+                   .enqueue = [=](const Frame& frame) { grid.launch(frame, {bound->prepare(frame).data()}); },
+                   .undo = bound->undo};
              }}};
   }
 
  private:
-  std::string includes() const override { return "#include \"backend/cuda/kernels/scatter/direct_scatter.cuh\"\n"; }
+  std::string includes() const override {
+    return "#include \"backend/cuda/kernels/scatter/direct_scatter.cuh\"\n";
+  }
   size_t argument_words() const override { return Words().size(); }
 
   std::string definitions() const override {
@@ -50,7 +57,8 @@ class DirectScatter : public Step, Part {
   std::string source() const {
     return text(
         "#include \"backend/cuda/codegen/scalar.cuh\"\n{}{}"
-        "extern \"C\" __global__ void __launch_bounds__({}) kernel(const Arguments args) {{ run(args, blockIdx.x); }}\n",
+        "extern \"C\" __global__ void __launch_bounds__({}) kernel(const Arguments args) {{ run(args, "
+        "blockIdx.x); }}\n",
         includes(), definitions(), block_threads);
   }
 
@@ -74,7 +82,8 @@ class DirectScatter : public Step, Part {
                        .width = row_bytes_.evaluate(planner.binding) / word_bytes_};
     if (sizes.update_count > most_updates) return std::nullopt;
     const int64_t threads = 32 * sizes.update_count * ceil_quotient(sizes.width, direct_scatter_words);
-    const Grid copy = grid_of(planner, 32 * ceil_quotient(sizes.row_count * sizes.width, direct_scatter_words));
+    const Grid copy =
+        grid_of(planner, 32 * ceil_quotient(sizes.row_count * sizes.width, direct_scatter_words));
     const auto prepare = [=, this](const Frame& frame) {
       Params params = placed(sizes, frame, ScatterMode::Copy);
       const bool is_in_place = params.data == params.result;
@@ -98,9 +107,12 @@ class DirectScatter : public Step, Part {
 }  // namespace
 
 const KernelProvider direct_scatter{
-    .accepts = [](const Node& node,
-                  const DeviceModel&) { return node.op == Op::Scatter && !std::holds_alternative<Function>(node.attributes); },
-    .suits = [](const Kernel&, const Setting&) { return true; },  // but for many updates, which only a plan knows
+    .accepts =
+        [](const Node& node, const DeviceModel&) {
+          return node.op == Op::Scatter && !std::holds_alternative<Function>(node.attributes);
+        },
+    .suits = [](const Kernel&,
+                const Setting&) { return true; },  // but for many updates, which only a plan knows
     .make = make_step<DirectScatter>};
 
 }  // namespace castiron::cuda

@@ -1,5 +1,5 @@
-// Scatter of a few thousand rows at most, which replace those in the result. There is no sort: an update is left out
-// if a later one has its row.
+// Scatter of a few thousand rows at most, which replace those in the result. There is no sort: an update is
+// left out if a later one has its row.
 //
 // Tiles: a warp takes 128 words of one update, with no pipeline.
 #pragma once
@@ -33,7 +33,8 @@ __forceinline__ void scatter_directly(const ScatterParams<W>& params, u32 block)
   }
   bool is_replaced = false;
 #pragma unroll 8
-  for (int later = int(update) + 1 + lane; later < int(params.update_count); later += 32) is_replaced |= params.rows[later] == row;
+  for (int later = int(update) + 1 + lane; later < int(params.update_count); later += 32)
+    is_replaced |= params.rows[later] == row;
   // While kernels are being tuned, the rows are leftovers.
   if (__any_sync(~0u, is_replaced) || !is_inside(row, params.row_count)) return;
   W* const to = params.result + row * params.width + first;

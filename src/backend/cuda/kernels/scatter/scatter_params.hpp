@@ -6,10 +6,10 @@ namespace castiron::cuda {
 
 // It is a whole word, so that the parameters have no padding.
 enum class ScatterMode : int64_t {  // NOLINT(performance-enum-size)
-  Copy,    // the data to the result
-  Update,  //
-  DryRun,  // as much work as an update, which leaves the result as it is
-  Undo,    // the log back to the result
+  Copy,                             // the data to the result
+  Update,                           //
+  DryRun,                           // as much work as an update, which leaves the result as it is
+  Undo,                             // the log back to the result
 };
 
 template <class T>

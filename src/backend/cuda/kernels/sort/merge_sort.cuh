@@ -12,7 +12,8 @@ __forceinline__ int place_in_tile(Key key, int size) {
   keys[0][own] = key;
   __syncwarp();
   int place = first;
-  for (int i = first; i < min(first + 32, size); ++i) place += keys[0][i] < key || (keys[0][i] == key && i < own);
+  for (int i = first; i < min(first + 32, size); ++i)
+    place += keys[0][i] < key || (keys[0][i] == key && i < own);
   for (int run = 32, turn = 1; run < size; run *= 2, turn ^= 1) {
     if (own < size) keys[turn][place] = key;
     __syncthreads();
