@@ -5,14 +5,13 @@ The model's weights are first rounded to each mode's grid, so that eager PyTorch
 
 import argparse
 import gc
-import statistics
 from typing import Any
 
 import torch
 
 import castiron
 from generate import SHAPES, check_ranks, greedy, per_token, random_llama, seconds_of
-from measuring import print_markdown
+from measuring import medians_in_turns, print_markdown
 
 # How far below the best a token may be, in standard deviations; a random one is over 4 below. The first two round
 # a prompt's activations too, and random layers magnify that.
@@ -30,7 +29,7 @@ def on_grid(weights: torch.Tensor, mode: str) -> torch.Tensor:
     return (codes.to(torch.float8_e4m3fn).float() if "fp8" in mode else codes.round()) * step
 
 
-def measure(mode: str | None, options: argparse.Namespace) -> tuple[float, float]:
+def measure(mode: str | None, options: argparse.Namespace) -> list[float]:
     """The seconds of a token and of a prompt."""
     model: Any = random_llama(options.shape, "cuda")
     for layer in model.modules():
@@ -46,7 +45,7 @@ def measure(mode: str | None, options: argparse.Namespace) -> tuple[float, float
         return seconds_of(lambda: greedy(generator, ids, 1))
 
     token = per_token(lambda count: greedy(generator, ids[:, :128], count), 64)
-    return statistics.median(token() for _ in range(7)), statistics.median(prompt() for _ in range(7))
+    return medians_in_turns([token, prompt], 5)
 
 
 @torch.no_grad()

@@ -160,7 +160,9 @@ class Fuser {
     if (value.is(Op::Transpose) && is_repeated && !is_exclusive &&
         value->get<Axes>().back() != value.rank() - 1) {
       const Value table = view_base(value);
-      return !is_pointwise(table->op) || storage_.is_stored(table) || !uses_.is_private(table);
+      const bool is_stored_anyway = storage_.is_stored(table) || !uses_.is_private(table);
+      return !is_pointwise(table->op) ||
+             (is_stored_anyway && (value.input(0).size(-1) == 1 || value.size(-1) == 1));
     }
     if (value.is(Op::Bitcast) || value->inputs.empty()) return true;
     if (is_view(value->op)) return std::ranges::none_of(demands, is_intricate, &Demand::index);

@@ -153,12 +153,17 @@ Launch FlashWgmma::plan(const Planner& planner, const BoundAttention& bound, con
   const int64_t key_bytes = 2 * (head_size + value_size) * bound.batch * sizes.heads / sizes.k.group;
   const auto prefetched_keys = static_cast<int>(
       sizes.queries <= 16 ? std::min<int64_t>(sizes.keys, setting.gpu.l2_bytes / 3 / key_bytes) : 0);
+  // As many heads as have their keys and values in that third.
+  const int64_t heads = bound.batch * sizes.heads;
+  const int64_t fitting =
+      setting.gpu.l2_bytes / 3 / (2 * (head_size + value_size) * sizes.keys) * sizes.k.group;
+  const auto section = static_cast<uint32_t>(bound.skips_future ? std::clamp<int64_t>(fitting, 1, heads) : 1);
   return {[=, this, stages = static_cast<int>(layout.stages)](const Frame& frame) {
     const AttentionParams in = bound.in(frame);
     const TensorMap q = heads_map(in.q, head_size, in.queries, in.heads, bound.batch, 64);
     const TensorMap k = heads_map(in.k, head_size, in.keys, in.heads, bound.batch, tile_keys_);
     const TensorMap v = heads_map(in.v, value_size, in.keys, in.heads, bound.batch, tile_keys_);
-    grid.launch(frame, {&q, &k, &v, &in, &stages, &prefetched_keys});
+    grid.launch(frame, {&q, &k, &v, &in, &stages, &prefetched_keys, &section});
   }};
 }
 

@@ -152,15 +152,17 @@ __forceinline__ void store_results(const AttentionParams& in, const u16* v, u16*
 extern "C" __global__ void __launch_bounds__(128 * most_groups, 1)
     kernel(const __grid_constant__ TensorMap q_map, const __grid_constant__ TensorMap k_map,
            const __grid_constant__ TensorMap v_map, const __grid_constant__ AttentionParams in, int stages,
-           int prefetched_keys) {
+           int prefetched_keys, u32 section) {
   // For each stage, the arrival of its keys and of its values; then that of the queries.
   __shared__ u64 barriers[2 * most_stages + 1];
   __shared__ u32 readers[most_stages];
   const int groups = blockDim.x / 128, warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   const u32 blocks = (in.queries + 64 * groups - 1) / (64 * groups);
-  const int first_query =
-      (blocks - 1 - blockIdx.x % blocks) * 64 * groups;  // the longest causal rows go first
-  const int batch = blockIdx.x / blocks / in.heads, head = blockIdx.x / blocks % in.heads;
+  // In each section of heads the longest causal rows go first, so that short ones fill the gaps at the end.
+  const u32 first_head = blockIdx.x / (section * blocks) * section, turn = blockIdx.x - first_head * blocks;
+  const u32 width = min(section, gridDim.x / blocks - first_head), own_head = first_head + turn % width;
+  const int first_query = (blocks - 1 - turn / width) * 64 * groups;
+  const int batch = own_head / in.heads, head = own_head % in.heads;
   const int rows = min(64 * groups, in.queries - first_query), warp_query = first_query + 16 * warp;
   const u32 queries = aligned_shared_memory(), ring = queries + groups * head_panels * query_panel_bytes;
   const u32 arrived = shared_address(barriers), queries_arrived = arrived + 16 * most_stages;

@@ -107,7 +107,7 @@ extern "C" __global__ void __launch_bounds__(GroupedConvParams::threads, 4)
     for (int i = 0; i < thread_pixels; ++i) {
       float values[lanes];
 #pragma unroll
-      for (int j = 0; j < lanes; ++j) values[j] = sums[i / 2][(first + j) / 2][i % 2 * 2 + j % 2];
+      for (int j = 0; j < lanes; ++j) values[j] = sums[i / 2][(first + j) / 2][i % 2 * 2 + (first + j) % 2];
       if (first_pixel + 8 * i < params.pixels) finish(args, first_pixel + 8 * i, column, fetched[i], values);
     }
   }
