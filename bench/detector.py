@@ -24,7 +24,6 @@ def detector() -> Any:
     torch.manual_seed(0)
     model = torchvision.models.detection.fasterrcnn_resnet50_fpn(weights=None, weights_backbone=None)
     zoo.calibrated(model.backbone, torch.randn(2, 3, 224, 224))
-    model.roi_heads.box_predictor.cls_score.weight.mul_(8)
     return model.eval()
 
 

@@ -40,7 +40,9 @@ Extents kinds_of_tiles(double fill) {
   for (const Node& node : graph->nodes()) {
     std::vector<Value> operands;
     for (const Value input : node.inputs) operands.push_back(copies[input->id]);
-    copies.push_back(node.op == Op::Input || node.op == Op::Attention ? Value() : alone.add(node.op, operands, node.attributes, node.type));
+    copies.push_back(node.op == Op::Input || node.op == Op::Attention
+                         ? Value()
+                         : alone.add(node.op, operands, node.attributes, node.type));
   }
   alone.add_output("", copies[graph->outputs()[1].value->id]);
   const Tensor tiles = make_cpu_evaluator(1)->evaluate(alone, {})[0];
@@ -62,8 +64,11 @@ TEST(LayOutMasks, LeavesWideWhatAHalfCannotHold) {
 TEST(LayOutMasks, SaysWhatItDoesToEachTile) {
   constexpr int64_t plain = MaskTile::Plain;
   constexpr int64_t mixed = MaskTile::Mixed;
-  for (const auto& [fill, rest] : {std::pair<double, int64_t>(-INFINITY, MaskTile::Hidden), {-65504, MaskTile::Faint}, {-100, mixed}})
-    EXPECT_EQ(kinds_of_tiles(fill), (Extents{plain, plain, mixed, mixed, rest, plain, plain, plain, mixed, rest})) << fill;
+  for (const auto& [fill, rest] :
+       {std::pair<double, int64_t>(-INFINITY, MaskTile::Hidden), {-65504, MaskTile::Faint}, {-100, mixed}})
+    EXPECT_EQ(kinds_of_tiles(fill),
+              (Extents{plain, plain, mixed, mixed, rest, plain, plain, plain, mixed, rest}))
+        << fill;
 }
 
 void pick_clamped(SmallGraph& graph, double highest) {

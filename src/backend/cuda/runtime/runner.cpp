@@ -4,8 +4,6 @@
 // some hundreds at a time, as if they were one run. On a stream that the caller is capturing, a run is
 // launched kernel by kernel into the caller's graph.
 #include <algorithm>
-#include <bitset>
-#include <cstring>
 #include <iterator>
 #include <optional>
 #include <thread>
@@ -24,24 +22,6 @@
 namespace castiron::cuda {
 namespace {
 
-constexpr size_t mail_slots = 4;
-constexpr int64_t mail_bytes = 4096;
-
-// Of the first outputs, those that generated code stores and nothing reads.
-std::bitset<mail_slots> outputs_only_stored(const Program& program) {
-  std::bitset<mail_slots> found;
-  const auto note = [&](int id, bool is_only_stored) {
-    const Buffer& buffer = program.buffers[id];
-    if (buffer.kind == Buffer::Kind::Output && std::cmp_less(buffer.position, mail_slots))
-      found[buffer.position] = is_only_stored;
-  };
-  for (const Kernel& kernel : program.kernels) {
-    note(kernel.loop.buffer, !kernel.anchor);
-    for (const int id : kernel.buffers_read()) note(id, false);
-  }
-  return found;
-}
-
 class CudaRunner : public Runner {
  public:
   explicit CudaRunner(const CudaExecutable& executable)
@@ -54,7 +34,6 @@ class CudaRunner : public Runner {
         staging_(device_, executable.shared.pool, own_stream_.get(), finished_.get()),
         callers_graphs_(device_, executable.shared.pool, own_stream_),
         addresses_(program_.buffers.size() + 1),
-        is_only_stored_(outputs_only_stored(program_)),
         tail_(program_.kernels.size()) {
     if (FaultReporter::is_needed(program_))
       faults_.emplace(program_, device_, executable.shared.kernels, executable.shared.pool,
@@ -238,17 +217,13 @@ class CudaRunner : public Runner {
     // A copy to the host would wait where nothing could cancel it.
     const bool has_host_output = std::ranges::count(invocation.outputs, Array::host, &Array::device) > 0;
     if (has_host_output) wait_for_runs();
-    bool has_copied = false;
-    for (size_t i = 0; i < invocation.outputs.size(); ++i) {
-      const Array& output = invocation.outputs[i];
-      if (is_mailed(output, i)) {
-        std::memcpy(output.data, mailbox_slot(i), output.byte_size());
-      } else if (!is_usable(output)) {
-        copy_if_staged(address_of(output.data), callers[invocation.inputs.size() + i], output, stream);
-        has_copied = true;
+    if (!std::ranges::all_of(invocation.outputs, is_usable)) {
+      for (size_t i = 0; i < invocation.outputs.size(); ++i) {
+        copy_if_staged(address_of(invocation.outputs[i].data), callers[invocation.inputs.size() + i],
+                       invocation.outputs[i], stream);
       }
+      driver().record_event(finished_.get(), stream);
     }
-    if (has_copied) driver().record_event(finished_.get(), stream);
     if (has_host_output ||
         (faults_ && (invocation.waits_for_faults || writes_in_place(program_, invocation))))
       synchronize();
@@ -371,22 +346,6 @@ class CudaRunner : public Runner {
     return array.device != Array::host ? address_of(array.data) % 16 == 0 : array.byte_size() == 0;
   }
 
-  // A small output for the host is written straight to pinned memory, which spares a copy and a wait.
-  bool is_mailed(const Array& output, size_t position) const {
-    return position < mail_slots && is_only_stored_[position] && output.device == Array::host &&
-           output.byte_size() > 0 && output.byte_size() <= mail_bytes;
-  }
-
-  std::byte* mailbox_slot(size_t position) {
-    if (!mailbox_) {
-      const RelaxedCapture relaxed;
-      void* memory = nullptr;
-      driver().allocate_host(&memory, mail_slots * mail_bytes, CU_MEMHOSTALLOC_DEVICEMAP);
-      mailbox_ = own(device_, memory, driver().free_host, Release::WaitsForDevice);
-    }
-    return static_cast<std::byte*>(mailbox_.get()) + position * mail_bytes;
-  }
-
   static int64_t room_for(const Array& array) {
     return is_usable(array) ? 0 : round_up(array.byte_size(), MemoryPlan::alignment);
   }
@@ -407,10 +366,6 @@ class CudaRunner : public Runner {
         callers_.push_back(is_usable(array) ? address_of(array.data) : next);
         next += room_for(array);
       }
-    }
-    for (size_t i = 0; i < invocation.outputs.size(); ++i) {
-      if (is_mailed(invocation.outputs[i], i))
-        callers_[invocation.inputs.size() + i] = address_of(mailbox_slot(i));
     }
     for (size_t i = 0; i < invocation.inputs.size(); ++i)
       copy_if_staged(callers_[i], address_of(invocation.inputs[i].data), invocation.inputs[i], stream);
@@ -539,8 +494,6 @@ class CudaRunner : public Runner {
   LruCache<Binding, Plan> plans_{64};
   std::vector<Address> addresses_;
   std::vector<Address> callers_;
-  std::bitset<mail_slots> is_only_stored_;
-  Owned mailbox_;
   std::vector<size_t> readers_end_;  // for each input, one past the last kernel that reads it
   size_t tail_;                      // the first kernel that writes an output
 };
