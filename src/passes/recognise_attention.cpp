@@ -116,9 +116,10 @@ class Match {
       if (const auto scaled = as_scaled(scores)) {
         attributes_.scale *= scaled->number;
         scores = scaled->value;
-      } else if (attributes_.cap > 0) {
-        break;
-      } else if (scores.is(Function::Tanh) && attributes_.scale > 0) {
+        continue;
+      }
+      if (attributes_.cap > 0) break;
+      if (scores.is(Function::Tanh) && attributes_.scale > 0) {
         attributes_.cap = attributes_.scale;
         scores = scores.input(0);
       } else if (scores.is(Function::Add)) {
