@@ -1,7 +1,7 @@
 """Times torchvision's Faster R-CNN with ResNet-50, whole, from an image to its detections, in float32.
 
-On a GPU the peer is torch.compile with frozen weights, and both sides may use TF32. On the CPU it is ONNX Runtime.
-The weights are random, and adjusted so that there are detections.
+On a GPU the peer is torch.compile with frozen weights, and both sides may use TF32. On the CPU it is
+ONNX Runtime. The weights are random, and adjusted so that there are detections.
 """
 
 import argparse
@@ -46,7 +46,7 @@ def compiled_peer(model: Any, image: torch.Tensor) -> Callable[[], torch.Tensor]
 
 
 def checked_scores(scores: torch.Tensor, expected: torch.Tensor, limit: float) -> float:
-    """Rounding can reorder boxes, or change which of two survives, so the best scores are compared by rank."""
+    """Rounding can reorder boxes, or change which survive, so the best scores are compared by rank."""
     error = float(((scores[:20] - expected[:20]).abs() / expected[:20]).median())
     if len(expected) < 20 or not error <= limit:
         raise RuntimeError(f"the best of {len(expected)} scores are off by {error:.1e}")

@@ -13,8 +13,8 @@ import castiron
 from generate import SHAPES, check_ranks, greedy, per_token, random_llama, seconds_of
 from measuring import medians_in_turns, print_markdown
 
-# How far below the best a token may be, in standard deviations; a random one is over 4 below. The first two round
-# a prompt's activations too, and random layers magnify that.
+# How far below the best a token may be, in standard deviations; a random one is over 4 below. The first
+# two round a prompt's activations too, and random layers magnify that.
 SHORTFALLS = {"int8": 1.5, "fp8": 2.5, "int8_weights": 0.5, "fp8_weights": 0.5, "int4_weights": 0.5}
 
 

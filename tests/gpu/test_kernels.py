@@ -160,7 +160,8 @@ def test_integer_matmuls_are_exact_on_tensor_cores(dtype, zero, weights_zero, tu
 @pytest.mark.parametrize(("channels", "size", "stride"), [(64, 3, 1), (144, 3, 2), (256, 1, 1), (48, 1, 2)])
 def test_integer_convolutions_are_exact_on_tensor_cores(channels, size, stride, zero):
     attributes = f"pads={[size // 2] * 4}, strides={[stride] * 2}"
-    text = f"g (uint8[N,{channels},H,W] x) => (int32[N,96,?,?] y) {{ y = ConvInteger<{attributes}>(x, w, zero) }}"
+    body = f"y = ConvInteger<{attributes}>(x, w, zero)"
+    text = f"g (uint8[N,{channels},H,W] x) => (int32[N,96,?,?] y) {{ {body} }}"
     source = model(text, w=integers(1, "int8", 96, channels, size, size), zero=np.uint8(zero))
     engine, expected = (castiron.compile(source, device=device) for device in ("cuda", "cpu"))
     assert engine.report.kernel_kinds["integer_conv"] == 1
