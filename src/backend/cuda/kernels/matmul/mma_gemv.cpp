@@ -72,7 +72,7 @@ class MmaGemv : public Step {
     layout.partial_bytes = int64_t{4} * GemvParams::warps * GemvParams::tile_columns * layout.tiles;
     // As in gemv_tile.cuh.
     const bool has_groups = block_size() < depth_ || bits_ == 4 || has_zero_points();
-    const int64_t step_depth = 8 * GemvParams::step_bytes / bits_;
+    const int64_t step_depth = int64_t{8} * GemvParams::step_bytes / bits_;
     const int64_t groups = block_size() < std::min(depth_, step_depth) ? step_depth / block_size() : 1;
     const int64_t scale_bytes = has_groups ? (has_zero_points() ? 8 : 4) * groups : 0;
     const int64_t lap_bytes =
