@@ -10,8 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT))
 
-import keras_zoo  # noqa: E402
-
+from models import keras_zoo  # noqa: E402
 from tests.tensorflow.functions import building, recording  # noqa: E402
 from tests.tensorflow.functions.cases import CASES  # noqa: E402
 
