@@ -9,6 +9,8 @@
 namespace castiron::cuda {
 namespace {
 
+constexpr int decoding_queries = 16;
+
 int64_t panels(int64_t size) { return ceil_quotient(size, 64); }
 
 // Rows of one head. An axis that is broadcast gets a size of 1.
@@ -98,7 +100,10 @@ FlashWgmma::Layout FlashWgmma::lay_out(const BoundAttention& bound, int64_t grou
   Layout layout{
       groups, split,
       std::min({(room - query_bytes) / stage_bytes, tiles, int64_t{AttentionParams::most_wgmma_stages}})};
-  const int64_t claimed = load <= fitting ? setting.gpu.bytes_to_limit(load) : 0;
+  // A decoding step leaves room for the GEMV after it, all of whose blocks should be loading their weights by
+  // then.
+  const bool claims = load <= fitting && (load > 1 || in.queries > decoding_queries);
+  const int64_t claimed = claims ? setting.gpu.bytes_to_limit(load) : 0;
   layout.shared_bytes =
       std::max(std::max(query_bytes + layout.stages * stage_bytes, result_bytes) + 1024, claimed);
 
@@ -148,15 +153,14 @@ std::vector<Candidate> FlashWgmma::own_candidates(const Planner& planner, const 
 Launch FlashWgmma::plan(const Planner& planner, const BoundAttention& bound, const Layout& layout) const {
   const Grid grid{planner.kernels.function(source_), bound.blocks(64 * layout.groups), 128 * layout.groups,
                   layout.shared_bytes, layout.split};
-  // In a decoding step, as many keys as take a third of L2.
   const AttentionParams& sizes = bound.params;
-  const int64_t key_bytes = 2 * (head_size + value_size) * bound.batch * sizes.heads / sizes.k.group;
-  const auto prefetched_keys = static_cast<int>(
-      sizes.queries <= 16 ? std::min<int64_t>(sizes.keys, setting.gpu.l2_bytes / 3 / key_bytes) : 0);
-  // As many heads as have their keys and values in that third.
+  // So many keys of one head take a third of L2, with their values.
+  const int64_t cached_keys = setting.gpu.l2_bytes / 3 / (2 * (head_size + value_size));
   const int64_t heads = bound.batch * sizes.heads;
-  const int64_t fitting =
-      setting.gpu.l2_bytes / 3 / (2 * (head_size + value_size) * sizes.keys) * sizes.k.group;
+  const auto prefetched_keys = static_cast<int>(
+      sizes.queries <= decoding_queries ? std::min<int64_t>(sizes.keys, cached_keys * sizes.k.group / heads)
+                                        : 0);
+  const int64_t fitting = cached_keys / sizes.keys * sizes.k.group;
   const auto section = static_cast<uint32_t>(bound.skips_future ? std::clamp<int64_t>(fitting, 1, heads) : 1);
   return {[=, this, stages = static_cast<int>(layout.stages)](const Frame& frame) {
     const AttentionParams in = bound.in(frame);

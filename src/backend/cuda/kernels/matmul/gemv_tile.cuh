@@ -28,6 +28,22 @@ __forceinline__ u32 chunk_offset(u32 column, u32 chunk) {
   return column * step_bytes + (chunk ^ (column % 2 * 4 + column / 2 % 4)) * 16;
 }
 
+// The activations that meet a word of codes, in the order of level_pair().
+template <int Count>
+__forceinline__ void pair_up(u32* pairs, const Pack<T, Count>& pack) {
+  u32 words[Count / 2];
+  memcpy(words, pack.words, sizeof words);
+#pragma unroll
+  for (int j = 0; j < Count / 2; ++j)
+    pairs[j] = bits == 16 ? words[j]
+                          : __byte_perm(words[j / 2], words[j / 2 + Count / 4], j % 2 == 0 ? 0x5410 : 0x7632);
+}
+
+__forceinline__ void add_up(float (&totals)[4], const u32* pairs) {
+  constexpr u32 ones[] = {pair_of_ones, pair_of_ones, pair_of_ones, pair_of_ones};
+  multiply(totals, ones, pairs[0], pairs[1]);
+}
+
 // A thread's share of one step of 8 rows.
 struct Activations {
   u32 pairs[step_chunks * word_pairs];
@@ -38,23 +54,12 @@ struct Activations {
 #pragma unroll
     for (int i = 0; i < step_depth / (4 * count); ++i) {
       const int at = step * step_depth + (4 * i + threadIdx.x % 4) * count;
-      const auto pack = load<T, count>(row + at, exists && (depth % step_depth == 0 || at < depth));
-      u32 words[count / 2];
-      memcpy(words, pack.words, sizeof words);
-#pragma unroll
-      for (int j = 0; j < count / 2; ++j) {
-        pairs[i * count / 2 + j] =
-            bits == 16 ? words[j]
-                       : __byte_perm(words[j / 2], words[j / 2 + count / 4], j % 2 == 0 ? 0x5410 : 0x7632);
-      }
+      pair_up(pairs + i * count / 2,
+              load<T, count>(row + at, exists && (depth % step_depth == 0 || at < depth)));
     }
-    if constexpr (needs_totals) {
-      constexpr u32 ones[] = {pair_of_ones, pair_of_ones, pair_of_ones, pair_of_ones};
 #pragma unroll
-      for (int i = 0; i < step_chunks * word_pairs; i += 2) {
-        multiply(totals[i * groups / (step_chunks * word_pairs)], ones, pairs[i], pairs[i + 1]);
-      }
-    }
+    for (int i = 0; needs_totals && i < step_chunks * word_pairs; i += 2)
+      add_up(totals[i * groups / (step_chunks * word_pairs)], pairs + i);
   }
 };
 

@@ -19,6 +19,11 @@ const BlockAttributes* blocks_of(const Kernel& kernel) {
   return std::get_if<BlockAttributes>(&kernel.attributes);
 }
 
+int64_t gemvs_before(int position, const Setting& setting) {
+  return std::ranges::count_if(std::span(setting.program.kernels).first(position),
+                               [&](const Kernel& other) { return suits_mma_gemv(other, setting); });
+}
+
 class MmaGemv : public Step {
  public:
   MmaGemv(const Kernel& kernel, const Setting& setting)
@@ -32,11 +37,13 @@ class MmaGemv : public Step {
         columns_(kernel.result.shape.back().constant()),
         depth_(kernel.operands[0].shape.back().constant()),
         block_columns_(ceil_quotient(columns_, setting.gpu.multiprocessors)),
-        room_(std::min<int64_t>(setting.gpu.shared_bytes - 2048, int64_t{108} << 10)) {}
+        room_(std::min<int64_t>(setting.gpu.shared_bytes - 2048, int64_t{108} << 10)),
+        claims_memory_(gemvs_before(position_, setting) % 2 == 0) {}
 
   std::vector<std::string> sources() const override {
     if (rows_.is_constant()) return {source(layout_for(rows_.constant()), false)};
-    return {source(layout_for(1), false), source(layout_for(most_rows), false)};
+    return {source(layout_for(1), false), source(layout_for(tile_rows), false),
+            source(layout_for(most_rows), false)};
   }
 
   bool serves_most_sizes() const override { return rows_.is_constant(); }
@@ -50,6 +57,7 @@ class MmaGemv : public Step {
  private:
   struct Layout {
     int64_t row_tiles;
+    bool is_one_row;  // whether it takes the step of gemv_one_row.cuh
     int64_t tiles;
     int64_t slots;
     int64_t most_threads;  // which caps its registers
@@ -63,12 +71,11 @@ class MmaGemv : public Step {
   int64_t staged_stride() const { return round_up(depth_, 64) + 32; }
 
   Layout layout_for(int64_t rows) const {
-    Layout layout{.row_tiles = ceil_quotient(rows, tile_rows)};
+    Layout layout{.row_tiles = ceil_quotient(rows, tile_rows), .is_one_row = rows == 1 && bits_ == 4};
     layout.most_threads = bits_ == 4 && layout.row_tiles > 1 ? 256 : 640;
     const int64_t block_tiles = ceil_quotient(block_columns_, GemvParams::tile_columns);
-    layout.tiles = ceil_quotient(block_tiles, ceil_quotient(block_tiles, bits_ == 4             ? 2
-                                                                         : layout.row_tiles > 1 ? 3
-                                                                                                : 4));
+    const int64_t most_tiles = bits_ == 4 && !layout.is_one_row ? 2 : layout.row_tiles > 1 ? 3 : 4;
+    layout.tiles = ceil_quotient(block_tiles, ceil_quotient(block_tiles, most_tiles));
     layout.partial_bytes = int64_t{4} * GemvParams::warps * GemvParams::tile_columns * layout.tiles;
     // As in gemv_tile.cuh.
     const bool has_groups = block_size() < depth_ || bits_ == 4 || has_zero_points();
@@ -77,8 +84,9 @@ class MmaGemv : public Step {
     const int64_t scale_bytes = has_groups ? (has_zero_points() ? 8 : 4) * groups : 0;
     const int64_t lap_bytes =
         int64_t{GemvParams::warps} * GemvParams::tile_columns * (GemvParams::step_bytes + scale_bytes);
-    const int64_t others = std::max(layout.partial_bytes * tile_rows * layout.row_tiles,
-                                    std::min<int64_t>(layout.partial_bytes + 2 * staged_stride(), 32 << 10));
+    const int64_t others =
+        std::max(layout.partial_bytes * (layout.is_one_row ? 1 : tile_rows * layout.row_tiles),
+                 std::min<int64_t>(layout.partial_bytes + 2 * staged_stride(), 32 << 10));
     const int64_t steps = ceil_quotient(ceil_quotient(depth_, step_depth), GemvParams::warps) *
                           round_up(block_tiles, layout.tiles);
     layout.slots = std::min((room_ - others) / lap_bytes, steps);
@@ -91,21 +99,18 @@ class MmaGemv : public Step {
         "{}using T = {};\nconstexpr int bits = {}, block_size = {}, columns = {}, depth = {}, block_columns "
         "= {};\n"
         "constexpr int tiles = {}, row_tiles = {}, slots = {}, most_threads = {};\nconstexpr bool is_float8 "
-        "= {}, has_zero_points = {};\n"
+        "= {}, has_zero_points = {}, is_one_row = {};\n"
         "#include \"backend/cuda/kernels/matmul/mma_gemv.cuh\"\n",
         epilogue_.source(wide_indices), type_name(kernel_.dtype), bits_, block_size(), columns_, depth_,
         block_columns_, layout.tiles, layout.row_tiles, layout.slots, layout.most_threads,
-        blocks_ != nullptr && blocks_->codes == DType::Float8E4M3FN, has_zero_points());
+        blocks_ != nullptr && blocks_->codes == DType::Float8E4M3FN, has_zero_points(), layout.is_one_row);
   }
 
   // Blocks that start early go wherever there is room, even two to a multiprocessor while others have none.
   // So GEMVs take turns at claiming over half of its shared memory and over half of its registers: then a
   // block fits beside one of the GEMV before, but not beside one of its own.
   void spread(Grid& grid, const Layout& layout) const {
-    const auto earlier = std::span(setting_.program.kernels).first(position_);
-    if (std::ranges::count_if(earlier, [&](const Kernel& other) { return suits_mma_gemv(other, setting_); }) %
-            2 ==
-        0) {
+    if (claims_memory_) {
       grid.shared_bytes = std::max(grid.shared_bytes, setting_.gpu.bytes_to_limit(1));
     } else {
       grid.threads = std::clamp(threads_to_be_alone(grid.function), grid.threads, layout.most_threads);
@@ -150,7 +155,8 @@ class MmaGemv : public Step {
   int64_t columns_;
   int64_t depth_;
   int64_t block_columns_;
-  int64_t room_;  // in shared memory
+  int64_t room_;        // in shared memory
+  bool claims_memory_;  // as in spread()
 };
 
 }  // namespace

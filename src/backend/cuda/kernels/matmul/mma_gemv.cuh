@@ -7,9 +7,9 @@
 // the kernels before it run, and memory stays busy between them.
 //
 // The includer defines T, bits, is_float8, has_zero_points, block_size, columns, depth, block_columns, tiles,
-// row_tiles (of 8 rows), slots, most_threads, and an epilogue of one lane.
+// row_tiles (of 8 rows), is_one_row, slots, most_threads, and an epilogue of one lane.
 #include "backend/cuda/kernels/async_copy.cuh"
-#include "backend/cuda/kernels/matmul/gemv_tile.cuh"
+#include "backend/cuda/kernels/matmul/gemv_one_row.cuh"
 
 constexpr int warps = GemvParams::warps, threads = 32 * warps;
 constexpr int steps = (depth + step_depth - 1) / step_depth, column_bytes = depth / chunk_depth * 16;
@@ -125,24 +125,34 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
     TileSums sums[tiles] = {};
 #pragma unroll 1
     for (int step = warp; step < steps; step += warps) {
-      Activations x[row_tiles];
+      const auto for_each_tile = [&](const auto& multiply_tile) {
 #pragma unroll
-      for (int i = 0; i < row_tiles; ++i)
-        x[i].read(a + (8 * i + lane / 4) * a_stride, step, 8 * i + lane / 4 < params.rows);
-#pragma unroll
-      for (int tile = 0; tile < tiles; ++tile) {
-        wait_for_warps_copies<slots - 1>();
-        if (pass + tile * tile_columns < end) {
-          if constexpr (bits == 16) {
-            multiply_halves(sums[tile], ring + slot * slot_bytes, x);
-          } else {
-            multiply_codes(sums[tile], ring + slot * slot_bytes, x);
-          }
+        for (int tile = 0; tile < tiles; ++tile) {
+          wait_for_warps_copies<slots - 1>();
+          if (pass + tile * tile_columns < end) multiply_tile(sums[tile], ring + slot * slot_bytes);
+          __syncwarp();
+          fill_slot(ring + slot * slot_bytes, params, cursor);
+          if (++slot == slots) slot = 0;
         }
-        __syncwarp();
-        fill_slot(ring + slot * slot_bytes, params, cursor);
-        if (++slot == slots) slot = 0;
+      };
+      if constexpr (is_one_row) {
+        const OneRow x(a, step);
+        for_each_tile([&](TileSums& own, const u8* weights) { multiply_one_row(own[0], weights, x); });
+      } else {
+        Activations x[row_tiles];
+#pragma unroll
+        for (int i = 0; i < row_tiles; ++i)
+          x[i].read(a + (8 * i + lane / 4) * a_stride, step, 8 * i + lane / 4 < params.rows);
+        for_each_tile([&](TileSums& own, const u8* weights) {
+          bits == 16 ? multiply_halves(own, weights, x) : multiply_codes(own, weights, x);
+        });
       }
+    }
+#pragma unroll
+    for (int i = 0; is_one_row && i < 2 * tiles; ++i) {
+      float& sum = sums[i / 2][0][i % 2 * 2];
+      sum += __shfl_xor_sync(~0u, sum, 1);
+      sum += __shfl_xor_sync(~0u, sum, 2);
     }
 
     if (pass > first) synchronize_workers();
