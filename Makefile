@@ -142,7 +142,8 @@ bench-heavy-ops: build .venv/zoo.installed
 	$(BIN)/python bench/heavy_ops.py
 
 bench-quantized: build .venv/zoo.installed
-	$(BIN)/python bench/$(if $(GPU_EXTRA),generate_quantized,quantized).py
+	$(BIN)/python bench/$(if $(GPU_EXTRA),gpu_quantized,quantized).py
+	$(if $(GPU_EXTRA),$(BIN)/python bench/generate_quantized.py)
 
 bench-accuracy: build .venv/accuracy.installed
 	$(BIN)/python bench/quantized_accuracy.py

@@ -8,9 +8,11 @@ import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+Measured = TypeVar("Measured")
 
 
 @dataclass
@@ -42,8 +44,8 @@ def medians_in_turns(timers: Sequence[Callable[[], float]], rounds: int) -> list
 
 
 def _take_turn(
-    job: Any, prepare: Callable[..., Any], measure: Callable[..., Row], barrier: Any, position: int
-) -> Row:
+    job: Any, prepare: Callable[..., Any], measure: Callable[..., Measured], barrier: Any, position: int
+) -> Measured:
     """Each job has the machine to itself between two waits at the barrier, in order of position."""
     waits = 0
     try:
@@ -63,8 +65,8 @@ def _take_turn(
 
 
 def prepare_together_then_measure(
-    jobs: Sequence[Any], prepare: Callable[..., Any], measure: Callable[..., Row]
-) -> tuple[list[Row], list[BaseException]]:
+    jobs: Sequence[Any], prepare: Callable[..., Any], measure: Callable[..., Measured]
+) -> tuple[list[Measured], list[BaseException]]:
     """Gives each job a process, so that slow compilers work side by side. Gives rows and failures."""
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
     context = multiprocessing.get_context("spawn")

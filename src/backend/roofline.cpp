@@ -26,9 +26,10 @@ double visible_scores(const Kernel& kernel, const Binding& binding) {
 double multiply_adds(const Kernel& kernel, const Binding& binding) {
   const Shape& result = kernel.result.shape;
   if (kernel.anchor == Op::MatMul || kernel.anchor == Op::IntegerMatMul ||
-      kernel.anchor == Op::QuantizedMatMul || kernel.anchor == Op::GroupedMatMul)
+      kernel.anchor == Op::QuantizedMatMul || kernel.anchor == Op::ScaledMatMul ||
+      kernel.anchor == Op::GroupedMatMul)
     return value_of(product(result) * kernel.operands[0].shape.back(), binding);
-  if (kernel.anchor == Op::Conv || kernel.anchor == Op::IntegerConv)
+  if (kernel.anchor == Op::Conv || kernel.anchor == Op::IntegerConv || kernel.anchor == Op::ScaledConv)
     return value_of(product(result) * product(std::span(kernel.operands[1].shape).subspan(1)), binding);
   if (kernel.anchor != Op::Attention) return 0;
   return value_of(result[0] * result[1] * (kernel.operands[0].shape[3] + result[3]), binding) *
@@ -68,7 +69,7 @@ double least_bytes(const Program& program, const Kernel& kernel, const Binding& 
     elements[view.buffer] += count;
   }
   for (const Instruction& instruction : kernel.loop.code) {
-    if (instruction.kind == Kind::Load)
+    if (instruction.kind == Kind::Load || instruction.kind == Kind::Store)
       elements[instruction.buffer] = std::max(elements[instruction.buffer], iterations);
   }
   double total = 0;
@@ -86,8 +87,10 @@ KernelTime beside_roofline(double seconds, const Program& program, const Kernel&
   const double products = 2 * multiply_adds(kernel, binding);
   const double others = loop_operations(kernel.loop, binding);
   const double bytes = least_bytes(program, kernel, binding);
-  const double matmul_rate =
-      is_half(kernel.dtype) ? ceilings.half_matmul_operations : ceilings.matmul_operations;
+  const bool multiplies_bytes = kernel.anchor && is_scaled_product(*kernel.anchor);
+  const double matmul_rate = multiplies_bytes        ? 2 * ceilings.half_matmul_operations
+                             : is_half(kernel.dtype) ? ceilings.half_matmul_operations
+                                                     : ceilings.matmul_operations;
   return {seconds, products + others, bytes, std::max(products / matmul_rate, others / ceilings.operations),
           bytes / (bytes <= ceilings.cache_size ? ceilings.cached_bytes : ceilings.memory_bytes)};
 }

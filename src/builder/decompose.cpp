@@ -60,13 +60,14 @@ Value decompose_layer_norm(Value value) {
   const auto& norm = value->get<NormAttributes>();
   const std::optional<int> line = line_axis(x, norm.axes);
   if (!line) return over_deviation(x - mean(x, norm.axes), norm);
-  // Whole images would be few sums that each stride through memory, so every line is summed first.
-  const Value count = size_as(x.graph(), product(permuted(x.shape(), norm.axes)), x.dtype());
-  const auto average = [&](Value terms) { return sum(sum(terms, {*line}), norm.axes) / count; };
-  const Value centre = average(x);
-  // This is not the difference below, since one that two kernels share is stored.
-  const Value gap = centre - x;
-  return (x - centre) * (scalar_like(x, 1) / unary(Function::Sqrt, average(gap * gap) + norm.epsilon));
+  // Whole images would be few sums that each stride through memory. So every line has its own mean and
+  // variance first, which are then merged as Chan, Golub and LeVeque do.
+  const Value line_centre = mean(x, {*line});
+  const Value centre = mean(line_centre, norm.axes);
+  const Value within = x - line_centre;
+  const Value between = line_centre - centre;
+  const Value variance = mean(mean(within * within, {*line}) + between * between, norm.axes);
+  return (x - centre) * (scalar_like(x, 1) / unary(Function::Sqrt, variance + norm.epsilon));
 }
 
 Value decompose_top_k(Value value) {
@@ -156,6 +157,8 @@ constexpr Decomposition decompositions[] = {
     {Op::IntegerMatMul, only<decompose_integer_matmul>},
     {Op::IntegerConv, only<decompose_integer_conv>},
     {Op::QuantizedMatMul, only<decompose_quantized_matmul>},
+    {Op::ScaledMatMul, only<decompose_scaled_product>},
+    {Op::ScaledConv, only<decompose_scaled_product>},
     {Op::GroupedMatMul, only<decompose_grouped_matmul>},
     {Op::Fourier, only<decompose_fourier>},
 };

@@ -1,5 +1,7 @@
 #include "builder/quantized_products.hpp"
 
+#include <algorithm>
+
 #include "builder/gather.hpp"
 #include "builder/matmul.hpp"
 #include "builder/movement.hpp"
@@ -35,6 +37,13 @@ Value levels_of(Value codes, DType dtype) {
   return take(real_list(codes.graph(), DType::Float32, table), codes, 0, {.checked = false});
 }
 
+// The window of one spatial axis, as that of an image of one line.
+Window as_planar(Window window) {
+  for (Extents* list : {&window.size, &window.strides, &window.dilations}) list->insert(list->begin(), 1);
+  window.padding.insert(window.padding.begin(), 0);
+  return window;
+}
+
 }  // namespace
 
 Value integer_matmul(const Codes& a, const Codes& b) {
@@ -51,17 +60,33 @@ Value integer_matmul(const Codes& a, const Codes& b) {
 
 Value integer_conv(const Codes& x, const Codes& filters, Window window, const Shape& shape) {
   if (shape.size() == 3) {
-    for (Extents* list : {&window.size, &window.strides, &window.dilations}) list->insert(list->begin(), 1);
-    window.padding.insert(window.padding.begin(), 0);
     return reshape(integer_conv({unsqueeze(x.values, {1}), x.zero_point},
-                                {unsqueeze(filters.values, {1}), filters.zero_point}, std::move(window),
-                                {shape[0], 1, shape[1], shape[2]}),
+                                {unsqueeze(filters.values, {1}), filters.zero_point},
+                                as_planar(std::move(window)), {shape[0], 1, shape[1], shape[2]}),
                    shape);
   }
   window.is_exact = true;
   return emit(x.values.graph(), Op::IntegerConv,
               {x.values, filters.values, zero_point_of(x), zero_point_of(filters)}, std::move(window),
               {DType::Int32, shape});
+}
+
+Value scaled_product(Value x, Value weights, Value scales, Value offsets, const Window* window,
+                     const Type& result) {
+  if (window == nullptr) return emit(x.graph(), Op::ScaledMatMul, {x, weights, scales, offsets}, {}, result);
+  const auto is_all = [](const auto& list, int number) {
+    return std::ranges::count(list, number) == std::ssize(list);
+  };
+  if (window->groups == 1 && is_all(window->size, 1) && is_all(window->strides, 1) &&
+      is_all(window->padding, 0) && std::equal(x.shape().begin(), x.shape().end() - 1, result.shape.begin()))
+    return scaled_product(x, reshape(weights, {weights.size(0), x.size(-1)}), scales, offsets, nullptr,
+                          result);
+  if (x.rank() != 3) return emit(x.graph(), Op::ScaledConv, {x, weights, scales, offsets}, *window, result);
+  const Shape& shape = result.shape;
+  const Window planar = as_planar(*window);
+  return reshape(scaled_product(unsqueeze(x, {1}), unsqueeze(weights, {1}), scales, offsets, &planar,
+                                {result.dtype, {shape[0], 1, shape[1], shape[2]}}),
+                 shape);
 }
 
 Value quantized_matmul(Value a, const BlockWeights& weights) {
@@ -119,6 +144,17 @@ Value decompose_integer_conv(Value value) {
 Value decompose_quantized_matmul(Value value) {
   const Value a = value.input(0);
   return matmul(a, transpose(cast(expand(weights_of(value), a.size(-1)), a.dtype()), {1, 0}));
+}
+
+Value decompose_scaled_product(Value value) {
+  const Value x = cast(value.input(0), DType::Float32);
+  const Value codes = value.input(1);
+  const Value weights =
+      is_narrow(value.input(0).dtype()) ? levels_of(codes, DType::Float8E4M3FN) : cast(codes, DType::Float32);
+  const Value sums = value.is(Op::ScaledConv) ? emit(x.graph(), Op::Conv, {x, weights}, value->attributes,
+                                                     {x.dtype(), value.shape()})
+                                              : matmul(x, transpose(weights, {1, 0}));
+  return sums * value.input(2) + value.input(3);
 }
 
 }  // namespace castiron

@@ -16,6 +16,11 @@ Value integer_matmul(const Codes& a, const Codes& b);
 // The result has this shape. One spatial axis gets a second, of size 1.
 Value integer_conv(const Codes& x, const Codes& filters, Window window, const Shape& shape);
 
+// `x` and `weights` are codes. With a window it is a convolution, in which one spatial axis gets a second,
+// unless that window is one pixel.
+Value scaled_product(Value x, Value weights, Value scales, Value offsets, const Window* window,
+                     const Type& result);
+
 struct BlockWeights {
   BlockAttributes blocks;
   Value codes;
@@ -34,5 +39,6 @@ Value pack_nibbles(Value codes);
 Value decompose_integer_matmul(Value value);
 Value decompose_integer_conv(Value value);
 Value decompose_quantized_matmul(Value value);
+Value decompose_scaled_product(Value value);
 
 }  // namespace castiron

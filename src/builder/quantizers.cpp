@@ -69,6 +69,24 @@ Value encode_float8(Value x) {
   return cast(select(less(size, scalar_like(size, 0x1p-6)), subnormal, normal) + sign, DType::UInt8);
 }
 
+struct Grid {
+  double step;
+  double zero_point;
+};
+
+double step_for(double span, double steps) { return span > 1e-30 ? span / steps : 1; }
+
+Grid unsigned_grid(const ActivationRange& range) {
+  const double low = std::min(range.low, 0.0);
+  const double step = step_for(std::max(range.high, 0.0) - low, 255);
+  return {step, std::round(-low / step)};
+}
+
+Value in_steps(Value x, const Extents& smoothing, double step) {
+  return x *
+         (smoothing.empty() ? scalar_like(x, 1 / step) : powers_of_two(x.graph(), smoothing, -1, 1 / step));
+}
+
 }  // namespace
 
 RoundedWeights quantize_weights(Value matrix, const BlockAttributes& blocks) {
@@ -112,16 +130,24 @@ RoundedWeights quantize_weights(Value matrix, const BlockAttributes& blocks) {
 }
 
 RoundedActivations quantize_in_range(Value x, const ActivationRange& range) {
-  Graph& graph = x.graph();
-  const double low = std::min(range.low, 0.0);
-  const double span = std::max(range.high, 0.0) - low;
-  const double step = span > 1e-30 ? span / 255 : 1;
-  const double zero_point = std::round(-low / step);
-  const Value inverse = range.smoothing.empty() ? scalar_like(x, 1 / step)
-                                                : powers_of_two(graph, range.smoothing, -1, 1 / step);
-  return {Codes{saturate(rounded(x * inverse) + zero_point, DType::UInt8),
-                scalar(graph, DType::UInt8, zero_point)},
+  const auto [step, zero_point] = unsigned_grid(range);
+  return {Codes{saturate(rounded(in_steps(x, range.smoothing, step)) + zero_point, DType::UInt8),
+                scalar(x.graph(), DType::UInt8, zero_point)},
           scalar_like(x, step)};
+}
+
+ScaledActivations scale_to_range(Value x, const ActivationRange& range, DType dtype) {
+  const double size = std::max(-range.low, range.high);
+  if (is_narrow(dtype)) {
+    // A range may have been halved to suit even steps. Room to spare costs a float nothing.
+    const int64_t smoothed = range.smoothing.empty() ? 0 : std::ranges::max(range.smoothing);
+    const double step = step_for(std::ldexp(size, static_cast<int>(smoothed) + 1), largest_level(dtype));
+    return {saturating_cast(in_steps(x, {}, step), dtype), 0, step};
+  }
+  const auto [step, zero_point] = dtype == DType::UInt8 ? unsigned_grid(range) : Grid{step_for(size, 127), 0};
+  const Value levels = in_steps(x, range.smoothing, step);
+  // With the rounding last, one instruction rounds, saturates and packs.
+  return {saturate(rounded(zero_point == 0 ? levels : levels + zero_point), dtype), zero_point, step};
 }
 
 RoundedActivations quantize_rows(Value x) {

@@ -25,6 +25,16 @@ struct RoundedActivations {
 RoundedActivations quantize_in_range(Value x, const ActivationRange& range);
 RoundedActivations quantize_rows(Value x);
 
+// For a scaled product. It stands for (codes - zero_point) * scale.
+struct ScaledActivations {
+  Value codes;
+  double zero_point = 0;
+  double scale = 1;
+};
+// From float32 to uint8, on the grid of quantize_in_range; to int8, symmetrically; or to float8_e4m3fn, which
+// needs no smoothing.
+ScaledActivations scale_to_range(Value x, const ActivationRange& range, DType dtype);
+
 // The float32 list of factor * 2^(sign * exponent).
 Value powers_of_two(Graph& graph, const Extents& exponents, int sign, double factor = 1);
 

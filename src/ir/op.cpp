@@ -124,7 +124,7 @@ bool is_well_typed_window(const Node& node) {
   }
   if (node.op == Op::Pool) return shape.back() == x.size(-1);
   const Value filters = node.inputs[1];
-  return (filters.dtype() == x.dtype() || node.op == Op::IntegerConv) && filters.rank() == x.rank() &&
+  return (filters.dtype() == x.dtype() || node.op != Op::Conv) && filters.rank() == x.rank() &&
          shape.back() == filters.size(0) && x.size(-1) == filters.size(-1) * window.groups;
 }
 
@@ -305,6 +305,19 @@ bool is_well_typed_quantized_matmul(const Node& node) {
          in[2]->type == Type{DType::Float32, {columns, count}} && in.back()->type == in[2]->type;
 }
 
+bool is_well_typed_scaled_product(const Node& node) {
+  const std::vector<Value>& in = node.inputs;
+  if (in.size() != 4 || widened(node.type.dtype) != DType::Float32 || in[0].rank() == 0) return false;
+  const bool is_float8 = in[0].dtype() == DType::Float8E4M3FN;
+  if ((!is_float8 && !DTypeSet::of(DType::Int8, DType::UInt8).contains(in[0].dtype())) ||
+      in[1].dtype() != (is_float8 ? DType::UInt8 : DType::Int8) ||
+      in[2]->type != Type{DType::Float32, {in[1].size(0)}} || in[3]->type != in[2]->type)
+    return false;
+  if (node.op == Op::ScaledConv) return is_well_typed_window(node);
+  return in[1].shape() == Shape{node.type.shape.back(), in[0].size(-1)} &&
+         node.type.shape == with_last(in[0].shape(), in[1].size(0));
+}
+
 bool is_well_typed_grouped_matmul(const Node& node) {
   const std::vector<Value>& in = node.inputs;
   return in.size() == 3 && in[0].rank() == 2 && in[1].rank() == 3 && in[1].dtype() == node.type.dtype &&
@@ -376,6 +389,8 @@ constexpr OpInfo op_table[] = {
     {Op::IntegerMatMul, "integer_matmul", OpClass::Composite, own, is_well_typed_integer_product},
     {Op::IntegerConv, "integer_conv", OpClass::Composite, own, is_well_typed_integer_product},
     {Op::QuantizedMatMul, "quantized_matmul", OpClass::Composite, of_operand, is_well_typed_quantized_matmul},
+    {Op::ScaledMatMul, "scaled_matmul", OpClass::Composite, own, is_well_typed_scaled_product},
+    {Op::ScaledConv, "scaled_conv", OpClass::Composite, own, is_well_typed_scaled_product},
     {Op::GroupedMatMul, "grouped_matmul", OpClass::Composite, of_operand, is_well_typed_grouped_matmul},
     {Op::Fourier, "fourier", OpClass::Composite, of_operand, is_well_typed_fourier},
 };

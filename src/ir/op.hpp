@@ -78,6 +78,12 @@ enum class Op : uint8_t {
   // points like the scales). `a` by the transpose of (codes - zero points) * scales, where the codes may run
   // past k.
   QuantizedMatMul,
+  // (a [..., k], b [n, k], float32 scales [n], float32 offsets [n]). The sums of the products of codes, times
+  // the scales, plus the offsets, as floats. Either `a` is int8 or uint8 and `b` int8, or `a` is
+  // float8_e4m3fn and `b` has such bits as uint8.
+  ScaledMatMul,
+  // Window. Likewise for the operands of a Conv.
+  ScaledConv,
   // (rows [count, k], matrices [groups, n, k], int64 ends [groups]). The rows from ends[i - 1], or 0, up to
   // ends[i] by the transpose of matrix i. The last end is `count`, and none is greater.
   GroupedMatMul,
@@ -251,6 +257,7 @@ inline std::string to_string(Op op) { return std::string(info(op).name); }
 inline bool is_pointwise(Op op) { return info(op).kind == OpClass::Pointwise; }
 inline bool is_view(Op op) { return info(op).kind == OpClass::View; }
 inline bool is_ordered(Op op) { return info(op).kind == OpClass::Ordered; }
+inline bool is_scaled_product(Op op) { return op == Op::ScaledMatMul || op == Op::ScaledConv; }
 inline bool is_decomposable(Op op) {
   return info(op).kind == OpClass::Primitive || info(op).kind == OpClass::Composite;
 }

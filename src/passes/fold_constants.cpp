@@ -23,7 +23,7 @@ std::vector<int64_t> foldable_sizes(const Graph& graph, const Target& target) {
     all_constants += is_constant(Value(&node)) ? product(node.type.shape).constant() : 0;
   int64_t budget = 16 * all_constants + limits::constant_growth / 8;
   for (const Node& node : graph.nodes()) {
-    if (has_symbols(node) || info(node.op).results > 1) continue;
+    if (has_symbols(node) || info(node.op).results > 1 || is_narrow(node.type.dtype)) continue;
     if (is_ordered(node.op) && !target.has_kernel(node)) continue;
     const int64_t count = product(node.type.shape).constant();
     int64_t sources = is_constant(Value(&node)) ? count : 0;

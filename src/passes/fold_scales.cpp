@@ -48,6 +48,27 @@ bool returns_to(DType half, Value value, const Uses& uses) {
   return false;
 }
 
+// A scaled product takes casts and arithmetic with constants into its own dtype, scales and offsets.
+Value fold_into_scaled(Rewriter& rewriter, Value old, RangeOracle& ranges) {
+  if (widened(old.dtype()) != DType::Float32 ||
+      (!old.is(Op::Cast) && !old.is(Function::Add) && !old.is(Function::Multiply)))
+    return {};
+  for (int side = 0; side < std::ssize(old->inputs); ++side) {
+    const Value product = rewriter[old.input(side)];
+    if (!is_scaled_product(product->op) || !rewriter.uses().is_private(old.input(side))) continue;
+    std::vector<Value> operands = product->inputs;
+    if (old.is(Op::Binary)) {
+      const Value term = old.input(1 - side);
+      if (!is_channel_constant(term) || !is_constant_within(term, FLT_MAX, ranges)) continue;
+      const Value vector = widen(channel_vector(rewriter[term]));
+      if (old.is(Function::Multiply)) operands[2] = operands[2] * vector;
+      operands[3] = binary(old->get<Function>(), operands[3], vector);
+    }
+    return rewriter.graph().add(product->op, std::move(operands), product->attributes, old->type);
+  }
+  return {};
+}
+
 }  // namespace
 
 GraphPtr fold_scales(const Graph& graph, RangeOracle& ranges) {
@@ -55,6 +76,7 @@ GraphPtr fold_scales(const Graph& graph, RangeOracle& ranges) {
   return rewrite(graph, [&](Rewriter& rewriter, Value old) -> Value {
     const auto continues = [&](Value x) { return affines.contains(x->id) && rewriter.uses().is_private(x); };
     if (!is_float(old.dtype())) return {};
+    if (const Value product = fold_into_scaled(rewriter, old, ranges)) return product;
     if ((old.is(Op::Conv) || (old.is(Op::MatMul) && old.input(1).rank() == 2)) && is_weight(old.input(1))) {
       affines[old->id] = {old, {}, {}};
     }

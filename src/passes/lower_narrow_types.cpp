@@ -1,6 +1,10 @@
+#include <algorithm>
+
 #include "builder/gather.hpp"
 #include "builder/pointwise.hpp"
 #include "ir/narrow.hpp"
+#include "passes/float8_patterns.hpp"
+#include "passes/matching.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -11,7 +15,16 @@ Value integer(Value like, int64_t number) { return size_scalar(like.graph(), num
 
 // The bits above an element's own may hold anything.
 Value low_bits(Value codes, DType dtype) {
+  if (bit_width(dtype) == 8) return codes;
   return binary(Function::And, codes, scalar_like(codes, (1 << bit_width(dtype)) - 1));
+}
+
+// Of a narrow float, by code.
+Tensor levels_of(DType dtype) {
+  Tensor table(DType::Float32, {int64_t{1} << bit_width(dtype)});
+  for (int code = 0; code < table.count(); ++code)
+    table.set(code, Scalar::from_real(DType::Float32, narrow_float(dtype).decode(code)));
+  return table;
 }
 
 Value decode(Value codes, DType from) {
@@ -21,10 +34,7 @@ Value decode(Value codes, DType from) {
     const Value sign = scalar_like(bits, 1 << (bit_width(from) - 1));
     return binary(Function::Xor, bits, sign) - sign;
   }
-  Tensor table(DType::Float32, {int64_t{1} << bit_width(from)});
-  for (int code = 0; code < table.count(); ++code)
-    table.set(code, Scalar::from_real(DType::Float32, narrow_float(from).decode(code)));
-  return take(constant(codes.graph(), table), low_bits(codes, from), 0, {.checked = false});
+  return take(constant(codes.graph(), levels_of(from)), low_bits(codes, from), 0, {.checked = false});
 }
 
 // NarrowFloat::encode, on the bits of a float64.
@@ -73,6 +83,27 @@ Value lower(Rewriter& rewriter, Value old) {
 }
 
 }  // namespace
+
+Value before_decoding_float8(Value levels) {
+  if (!levels.is(Op::Gather) || levels->inputs.size() != 2 || !levels.input(0).is(Op::Constant)) return {};
+  const auto& table = levels.input(0)->get<Tensor>();
+  if (table.dtype() != DType::Float32 ||
+      !std::ranges::equal(table.bytes(), levels_of(DType::Float8E4M3FN).bytes()))
+    return {};
+  return levels.input(1).dtype() == DType::UInt8 ? levels.input(1) : Value();
+}
+
+// A graph has each expression once, so encoding the candidate again shows whether it is the one.
+Value before_encoding_float8(Value codes) {
+  Value x = codes;
+  while (!x->inputs.empty() && is_pointwise(x->op) && x.dtype() != DType::Float32) x = x.input(0);
+  const NarrowFloat& format = narrow_float(DType::Float8E4M3FN);
+  const double largest = format.decode(format.largest);
+  const auto high = with_number(x, Function::Minimum);
+  const auto low = high ? with_number(high->value, Function::Maximum) : std::nullopt;
+  const bool is_clamped = high && low && high->number == largest && low->number == -largest;
+  return is_clamped && x.dtype() == DType::Float32 && encode_float(x, format) == codes ? x : Value();
+}
 
 GraphPtr lower_narrow_types(const Graph& graph) {
   Rewriter rewriter(graph, as_stored);

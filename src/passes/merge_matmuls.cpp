@@ -21,13 +21,15 @@ struct Layer {
 
 // Whether it is the same op as `like`, of the same operand, and by weights of the same format.
 bool is_alike(Value product, Value like) {
-  return product->op == like->op && product.input(0) == like.input(0) &&
+  return product->op == like->op && product.dtype() == like.dtype() && product.input(0) == like.input(0) &&
          product->attributes == like->attributes && product->inputs.size() == like->inputs.size();
 }
 
 // A matmul that only views read. One that feeds arithmetic stays apart, to keep it as its epilogue.
 std::optional<Layer> as_mergeable(Value product, const Uses& uses, int64_t most_elements) {
-  if ((!product.is(Op::MatMul) && !product.is(Op::QuantizedMatMul)) || product.input(1).rank() != 2 ||
+  const bool is_matmul =
+      product.is(Op::MatMul) || product.is(Op::QuantizedMatMul) || product.is(Op::ScaledMatMul);
+  if (!is_matmul || product.input(1).rank() != 2 ||
       !std::all_of(product->inputs.begin() + 1, product->inputs.end(), is_weight) ||
       product.input(1).count().constant() > most_elements) {
     return std::nullopt;
@@ -61,12 +63,10 @@ Value joint_product(Rewriter& rewriter, const std::vector<Layer>& layers) {
   }
   Shape shape = first.shape();
   shape.back() = operands[1].size(0);
-  const DType dtype = operands[0].dtype();
-  return rewriter.graph().add(first->op, std::move(operands), first->attributes, {dtype, shape});
+  return rewriter.graph().add(first->op, std::move(operands), first->attributes, {first.dtype(), shape});
 }
 
-void merge(Rewriter& rewriter, Value x, const std::vector<Layer>& layers,
-           std::map<int, Value>& replacements) {
+void merge(Rewriter& rewriter, const std::vector<Layer>& layers, std::map<int, Value>& replacements) {
   Value merged = joint_product(rewriter, layers);
   if (!merged) return;
   std::vector<Value> biases;
@@ -75,7 +75,7 @@ void merge(Rewriter& rewriter, Value x, const std::vector<Layer>& layers,
     widths.push_back(layer.product.size(-1));
     biases.push_back(layer.bias
                          ? channel_vector(rewriter[layer.bias])
-                         : full(rewriter.graph(), Scalar::from_integer(x.dtype(), 0), {widths.back()}));
+                         : full(rewriter.graph(), Scalar::from_integer(merged.dtype(), 0), {widths.back()}));
   }
   if (std::ranges::any_of(layers, [](const Layer& layer) { return static_cast<bool>(layer.bias); })) {
     merged = merged + concat(biases, 0);
@@ -96,7 +96,7 @@ GraphPtr merge_matmuls(const Graph& graph, int64_t most_elements) {
         const auto layer = as_mergeable(sibling, rewriter.uses(), most_elements);
         if (layer && is_alike(sibling, old)) layers.push_back(*layer);
       }
-      if (layers.size() > 1) merge(rewriter, old.input(0), layers, replacements);
+      if (layers.size() > 1) merge(rewriter, layers, replacements);
     }
     return replacements.contains(old->id) ? replacements[old->id] : Value();
   });

@@ -14,15 +14,40 @@
 namespace castiron {
 namespace {
 
-bool holds_only(Value x, int number) {
-  const std::optional<Tensor> values = is_constant(x) ? bake(x) : std::nullopt;
-  for (int64_t i = 0; values && i < values->count(); ++i) {
-    if (values->at(i).integer() != number) return false;
-  }
-  return values.has_value();
+// How far the last window reaches beyond the image, along a spatial axis.
+Dim padding_after(Value conv, int axis) {
+  const auto& window = conv->get<Window>();
+  return (conv.size(axis + 1) - 1) * window.strides[axis] + (window.size[axis] - 1) * window.dilations[axis] +
+         1 - window.padding[axis] - conv.input(0).size(axis + 1);
+}
+
+// Of each output's weights.
+Value totals_of(Value weights) {
+  return reshape(sum(cast(weights, DType::Int32), axis_range(1, weights.rank())), {weights.size(0)});
 }
 
 }  // namespace
+
+bool may_pad(Value layer) {
+  const auto* window = std::get_if<Window>(&layer->attributes);
+  for (int axis = 0; window != nullptr && axis < std::ssize(window->size); ++axis) {
+    if (window->padding[axis] != 0 || is_nonnegative(-padding_after(layer, axis)) != true) return true;
+  }
+  return false;
+}
+
+Value as_signed(Value codes) {
+  return cast(binary(Function::Xor, codes, scalar_like(codes, 128)), DType::Int8);
+}
+
+bool Packer::holds_only(Value x, int number) {
+  x = folded(x);
+  const std::optional<Tensor> values = is_constant(x) ? bake(x) : std::nullopt;
+  for (int64_t i = 0; values && i < values->count(); ++i) {
+    if (values->at(i).real() != number) return false;
+  }
+  return values.has_value();
+}
 
 RecipePtr Packer::recipe_for(Value value) { return recipe_for(value, 0); }
 
@@ -72,41 +97,52 @@ Value Packer::without_zero_points(Value product) {
   const int middle = weights.dtype() == DType::UInt8 ? 128 : 0;
   const bool is_conv = product.is(Op::IntegerConv);
   if (!is_constant(weights)) return {};
-  if (middle != 0)
-    weights = folded(cast(binary(Function::Xor, weights, scalar_like(weights, middle)), DType::Int8));
+  if (middle != 0) weights = folded(as_signed(weights));
   const auto multiplied = [&](Attributes attributes) {
     return x.graph().add(product->op, {x, weights, scalar_like(x, 0), scalar_like(weights, 0)},
                          std::move(attributes), product->type);
   };
   Value sums = multiplied(product->attributes);
   if (!target_->has_kernel(*sums)) return {};
-  const bool is_symmetric = holds_only(folded(product.input(3)), middle);
+  const bool is_symmetric = holds_only(product.input(3), middle);
   if (is_conv && !is_symmetric) return {};
 
   const auto whole = [](Value codes) { return cast(codes, DType::Int32); };
   const Value zero_point = product.input(2);
-  if (!holds_only(folded(zero_point), 0)) {
+  if (!holds_only(zero_point, 0)) {
     // A kernel pads with zeros, so padding that stands for another code is stored.
-    if (is_conv) {
+    if (may_pad(product)) {
       Window window = product->get<Window>();
       Shape before(x.rank(), 0);
       Shape after = before;
-      for (int axis = 1; axis + 1 < x.rank(); ++axis) {
-        before[axis] = std::exchange(window.padding[axis - 1], 0);
-        after[axis] = (product.size(axis) - 1) * window.strides[axis - 1] +
-                      (window.size[axis - 1] - 1) * window.dilations[axis - 1] + 1 - before[axis] -
-                      x.size(axis);
+      for (int axis = 0; axis < std::ssize(window.size); ++axis) {
+        before[axis + 1] = std::exchange(window.padding[axis], 0);
+        after[axis + 1] = padding_after(product, axis);
       }
-      const auto is_needless = [](const Dim& amount) { return is_nonnegative(-amount) == true; };
-      if (before != Shape(x.rank(), 0) || !std::ranges::all_of(after, is_needless))
-        x = pad(x, before, after, zero_point);
+      x = pad(x, before, after, zero_point);
       sums = multiplied(window);
     }
-    const Value totals = reshape(sum(whole(weights), axis_range(1, weights.rank())), {weights.size(0)});
-    sums = sums - folded(folded(totals) * whole(zero_point));
+    sums = sums - folded(folded(totals_of(weights)) * whole(zero_point));
   }
   if (is_symmetric) return sums;
   return sums - sum(whole(x) - whole(zero_point), {x.rank() - 1}) * folded(whole(product.input(3)) - middle);
+}
+
+Value Packer::scaled(Value layer, const Codes& x, Value weights, Value scales) {
+  // A constant would be folded on the host, which has no such product.
+  if (!has_tensor_cores() || x.values.rank() < 2 || recipe_for(x.values) || uniform_value(x.values))
+    return {};
+  scales = broadcast_to(scales, {weights.size(0)});
+  const Value offsets =
+      x.zero_point ? -scales * cast(totals_of(weights), DType::Float32) * cast(x.zero_point, DType::Float32)
+                   : broadcast_to(scalar_like(scales, 0), scales.shape());
+  const Value product = scaled_product(x.values, weights, scales, offsets,
+                                       std::get_if<Window>(&layer->attributes), layer->type);
+  const Value node = view_base(product);
+  std::vector<Value> operands = node->inputs;
+  for (size_t i = 1; i < operands.size(); ++i) operands[i] = folded(operands[i]);
+  const Value packed = node.graph().add(node->op, std::move(operands), node->attributes, node->type);
+  return target_->has_kernel(*packed) ? reshape(packed, layer.shape()) : Value();
 }
 
 bool Packer::is_never_slower(Value product) const {

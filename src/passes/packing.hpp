@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "builder/quantized_products.hpp"
 #include "ir/recipe.hpp"
 #include "ir/target.hpp"
 
@@ -11,6 +12,11 @@ namespace castiron {
 
 // Deeper sums of the products of bytes could pass the range of int32.
 inline constexpr int64_t deepest_integer_sum = 1 << 15;
+
+// Whether it is a convolution of which some window may reach beyond the image.
+bool may_pad(Value layer);
+// uint8 codes around 128, as int8 around 0.
+Value as_signed(Value codes);
 
 // Folds the weights of one graph's quantized products. Unlike fold_constants it has no budget, since rounding
 // takes many steps and a kernel cannot do without its result.
@@ -26,6 +32,10 @@ class Packer {
 
   // The product, which may be reshaped, on folded weights; or no value, if the target has no kernel for that.
   Value with_kernel(Value product);
+  // A float matmul or convolution, like `layer`, as a scaled product of codes; or no value, if the target has
+  // no kernel for that. `weights` are int8 or the bits of float8, with the outputs first, and `scales` are
+  // those of the sums. A convolution that pads must have no zero point.
+  Value scaled(Value layer, const Codes& x, Value weights, Value scales);
   // Whether a QuantizedMatMul is sure to be no slower than its float form. Beside tensor cores, packed
   // weights gain only with few rows; with more they cost a pass that expands them.
   bool is_never_slower(Value product) const;
@@ -35,6 +45,8 @@ class Packer {
   bool rounds_rows(Value x, const Shape& weights) const;
   // A QuantizedMatMul as the MatMul of its weights' values, which are computed once.
   Value expanded(Value product);
+  // Whether it is a constant, all of whose elements are that number.
+  bool holds_only(Value x, int number);
 
  private:
   RecipePtr recipe_for(Value value, int depth);

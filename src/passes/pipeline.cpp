@@ -17,7 +17,7 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
       log_message(LogLevel::Graph, "after {}:\n{}", pass, to_string(*remove_dead_code(*graph)));
   };
 
-  // No other pass, and no kernel, knows the narrow types.
+  // After this, the only values of a narrow type are the float8 operands of scaled products.
   after("lower_narrow_types", lower_narrow_types(imported));
 
   after("decompose_into_matmuls", decompose_into_matmuls(*graph, target));

@@ -57,8 +57,18 @@ bool is_rounded(const Uses& uses, Value value) {
   });
 }
 
+// Whether it only scales or shifts a value on its way to a code, of which a half would lose the last bits.
+bool leads_to_codes(const Uses& uses, Value value, int steps = 4) {
+  if (steps == 0 || !value.is(Op::Binary) || !uses.is_private(value) ||
+      !is_constant(view_base(value.input(1))))
+    return false;
+  const Value user = uses.of(value)[0];
+  return user.is(Function::Round) || is_narrow(user.dtype()) || leads_to_codes(uses, user, steps - 1);
+}
+
 bool may_narrow(Rewriter& rewriter, Value old, DType half, RangeOracle& ranges) {
-  if (is_matmul_like(old) && is_rounded(rewriter.uses(), old)) return false;
+  if (is_matmul_like(old) ? is_rounded(rewriter.uses(), old) : leads_to_codes(rewriter.uses(), old))
+    return false;
   const double limit = half == DType::Float16 ? 65504 : FLT_MAX / 2;
   // No code is further than 512 from its zero point.
   if (old.is(Op::QuantizedMatMul)) return is_constant_within(old.input(2), limit / 512, ranges);
@@ -95,6 +105,10 @@ GraphPtr reduce_precision(const Graph& graph, DType half, const std::vector<std:
       return fnmatch(glob.c_str(), old->origin.c_str(), 0) == 0;
     });
     if (kept || old.dtype() != DType::Float32) return copy_as(rewriter, old, DType::Float32, DType::Float32);
+    if (is_scaled_product(old->op)) {
+      return rewriter.graph().add(old->op, rewriter.inputs_of(old), old->attributes,
+                                  {is_rounded(rewriter.uses(), old) ? old.dtype() : half, old.shape()});
+    }
     const Value result = copy_as(rewriter, old, DType::Float32,
                                  may_narrow(rewriter, old, half, ranges) ? half : DType::Float32);
     return old.is(Op::LayerNorm) || old.is(Op::RmsNorm) ? cast(result, half) : result;

@@ -50,6 +50,8 @@ struct Layer {
 
   bool is_conv() const { return old.is(Op::Conv); }
   int64_t depth() const { return weights.count().constant() / weights.size(0).constant(); }
+  // Beside tensor cores, a smaller layer gains less than a pass that rounds its input costs.
+  bool is_large() const { return depth() >= 2048 && weights.size(0).constant() >= 512; }
   // A weight keeps its name from one export of a model to the next, which a node may not.
   std::string key() const {
     const bool is_named = source && !source->weight->names().empty();
@@ -57,6 +59,25 @@ struct Layer {
                 is_conv() ? image_suffix : "");
   }
 };
+
+using InputKey = std::tuple<int, double, double, Extents, DType>;
+
+InputKey key_of(Value x, const ActivationRange& range, DType dtype) {
+  return {x->id, range.low, range.high, range.smoothing, dtype};
+}
+
+// Whether the kernel that computes a value can round it as well. Attention's cannot, however it is spelled.
+bool can_be_rounded_in_passing(Value x) {
+  while (is_view(x->op) || x.is(Op::Cast)) x = x.input(0);
+  return !x->inputs.empty() && !x.is(Op::Attention) && !is_ordered(x->op) &&
+         !(x.is(Op::MatMul) && x.input(1).rank() > 2);
+}
+
+// Whether tensor cores are quicker with its codes than with halves. A shallow layer only waits for memory.
+bool gains_from_codes(const Layer& layer) {
+  return layer.is_large() || (layer.depth() >= 256 && layer.weights.size(-1).constant() >= 32 &&
+                              can_be_rounded_in_passing(layer.x));
+}
 
 class Quantizer {
  public:
@@ -102,9 +123,11 @@ class Quantizer {
     });
   }
 
+  bool rounds_activations() const { return options_.mode == Mode::Int8 || options_.mode == Mode::Fp8; }
+
   const ActivationRange* range_of(const Layer& layer) const {
     const auto found = options_.ranges.find(layer.key());
-    if (options_.mode != Mode::Int8 || found == options_.ranges.end()) return nullptr;
+    if (!rounds_activations() || found == options_.ranges.end()) return nullptr;
     const Extents& smoothing = found->second.smoothing;
     const bool fits = smoothing.empty() || (!layer.is_conv() && std::ssize(smoothing) == layer.depth());
     return fits ? &found->second : nullptr;
@@ -121,9 +144,8 @@ class Quantizer {
     if (!layer.is_conv()) return "";
     if (layer.old->get<Window>().groups > 1) return "it is a grouped or depthwise convolution";
     if (options_.mode == Mode::Int4Weights) return "convolutions have no 4-bit form";
-    if (options_.mode == Mode::Int8 && !options_.calibrator && range_of(layer) == nullptr)
-      return options_.ranges.empty() ? "a convolution needs calibration" : "calibration never reached it";
-    return options_.mode == Mode::Fp8 ? "there is no fp8 convolution" : "";
+    if (!rounds_activations() || options_.calibrator || range_of(layer) != nullptr) return "";
+    return options_.ranges.empty() ? "a convolution needs calibration" : "calibration never reached it";
   }
 
   BlockAttributes blocks_for(const Layer& layer) const {
@@ -136,17 +158,16 @@ class Quantizer {
   Value quantized(Rewriter& rewriter, const Layer& layer) {
     const ActivationRange* range = range_of(layer);
     const Value matrix = reshape(widen(layer.weights), {layer.weights.size(0), layer.depth()});
-    // Beside tensor cores, a smaller layer gains less than rounding its input costs.
-    const bool is_large =
-        !layer.is_conv() && layer.depth() >= 2048 && layer.weights.size(0).constant() >= 512;
-    const bool takes_integers = !packer_.has_tensor_cores() || (is_large && range != nullptr);
-    if (options_.mode == Mode::Int8 && layer.depth() <= deepest_integer_sum && takes_integers) {
-      if (const Value product = integer_product(layer, matrix, range)) return product;
+    if (rounds_activations() && layer.depth() <= deepest_integer_sum) {
+      const Value product = packer_.has_tensor_cores()    ? scaled_product(layer, matrix, range)
+                            : options_.mode == Mode::Int8 ? integer_product(layer, matrix, range)
+                                                          : Value();
+      if (product) return product;
     }
     RoundedWeights rounded = quantize_weights(matrix, blocks_for(layer));
     ask_packed(layer, rounded, {});
-    const bool is_for_decoding = options_.mode != Mode::Int8 && options_.mode != Mode::Fp8;
-    const bool rounds_rows = !is_for_decoding && is_large && packer_.rounds_rows(layer.x, matrix.shape());
+    const bool rounds_rows = rounds_activations() && !layer.is_conv() && layer.is_large() &&
+                             packer_.rounds_rows(layer.x, matrix.shape());
     BlockAttributes& blocks = rounded.weights.blocks;
     blocks.may_round |= rounds_rows;
     const std::string format = blocks.codes == DType::UInt4
@@ -154,7 +175,7 @@ class Quantizer {
                                : blocks.codes == DType::UInt8 ? "int8 weights"
                                                               : "fp8 weights";
     const Value product = layer.is_conv() ? Value() : quantized_matmul(layer.x, rounded.weights);
-    const bool gains = product && (is_for_decoding || rounds_rows || packer_.is_never_slower(product));
+    const bool gains = product && (!rounds_activations() || rounds_rows || packer_.is_never_slower(product));
     const Value packed = gains ? packer_.with_kernel(product) : Value();
     layers_.note(layer.old->origin, packed ? Outcome::Packed : Outcome::Expanded,
                  packed && rounds_rows ? format + ", and activations may be rounded" : format);
@@ -163,15 +184,46 @@ class Quantizer {
     return rewriter.copy(layer.old, {layer.x, packer_.folded(cast(filters, layer.x.dtype()))});
   }
 
+  RoundedWeights smoothed_weights(const Layer& layer, Value matrix, const Extents& smoothing) const {
+    return quantize_weights(smoothing.empty() ? matrix : matrix * powers_of_two(matrix.graph(), smoothing, 1),
+                            blocks_for(layer));
+  }
+
+  static Value codes_in_shape(const Layer& layer, const RoundedWeights& rounded) {
+    return reshape(slice_exactly(rounded.weights.codes, 1, 0, layer.depth()), layer.weights.shape());
+  }
+
+  // No value unless that is quicker than the float layer.
+  Value scaled_product(const Layer& layer, Value matrix, const ActivationRange* range) {
+    if (range == nullptr || !gains_from_codes(layer)) return {};
+    const bool is_float8 = options_.mode == Mode::Fp8;
+    const Extents smoothing = is_float8 ? Extents() : range->smoothing;
+    const RoundedWeights rounded = smoothed_weights(layer, matrix, smoothing);
+    // Padding is zeros, so a convolution's codes have no zero point.
+    const DType dtype = is_float8                           ? DType::Float8E4M3FN
+                        : layer.is_conv() && range->low < 0 ? DType::Int8
+                                                            : DType::UInt8;
+    const ScaledActivations& x = scaled_input(layer.x, *range, dtype);
+    const Value zero_point = x.zero_point != 0 ? scalar_like(x.codes, x.zero_point) : Value();
+    const Value codes = codes_in_shape(layer, rounded);
+    const Value product =
+        packer_.scaled(layer.old, {x.codes, zero_point}, is_float8 ? codes : as_signed(codes),
+                       reshape(rounded.weights.scales, {codes.size(0)}) * x.scale);
+    if (!product) return {};
+    ask_packed(layer, rounded, smoothing);
+    layers_.note(layer.old->origin, Outcome::Packed, describe_calibrated(smoothing));
+    return product;
+  }
+
+  std::string describe_calibrated(const Extents& smoothing) const {
+    return text("{}, calibrated{}", to_string(options_.mode), smoothing.empty() ? "" : " and smoothed");
+  }
+
   // No value if the target has no kernel for it.
   Value integer_product(const Layer& layer, Value matrix, const ActivationRange* range) {
-    Graph& graph = matrix.graph();
     const Extents smoothing = range != nullptr ? range->smoothing : Extents();
-    if (!smoothing.empty()) matrix = matrix * powers_of_two(graph, smoothing, 1);
-    const RoundedWeights rounded = quantize_weights(matrix, blocks_for(layer));
-    const Codes weights{
-        reshape(slice_exactly(rounded.weights.codes, 1, 0, layer.depth()), layer.weights.shape()),
-        scalar(graph, DType::UInt8, 128)};
+    const RoundedWeights rounded = smoothed_weights(layer, matrix, smoothing);
+    const Codes weights{codes_in_shape(layer, rounded), scalar(matrix.graph(), DType::UInt8, 128)};
     const RoundedActivations x = rounded_input(layer.x, range);
     const Value sums = packer_.with_kernel(
         layer.is_conv() ? integer_conv(x.codes, weights, layer.old->get<Window>(), layer.old.shape())
@@ -179,9 +231,7 @@ class Quantizer {
     if (!sums) return {};
     ask_packed(layer, rounded, smoothing);
     layers_.note(layer.old->origin, Outcome::Packed,
-                 range == nullptr    ? "int8, with a range for each row"
-                 : smoothing.empty() ? "int8, calibrated"
-                                     : "int8, calibrated and smoothed");
+                 range == nullptr ? "int8, with a range for each row" : describe_calibrated(smoothing));
     const Value scales = reshape(rounded.weights.scales, {layer.weights.size(0)});
     const Value real = cast(sums, DType::Float32);
     return cast(
@@ -192,8 +242,14 @@ class Quantizer {
   // Layers that read one value share its codes.
   RoundedActivations rounded_input(Value x, const ActivationRange* range) {
     if (range == nullptr) return quantize_rows(widen(x));
-    const auto [entry, is_new] = inputs_.try_emplace({x->id, range->low, range->high, range->smoothing});
+    const auto [entry, is_new] = rounded_inputs_.try_emplace(key_of(x, *range, DType::UInt8));
     if (is_new) entry->second = quantize_in_range(widen(x), *range);
+    return entry->second;
+  }
+
+  const ScaledActivations& scaled_input(Value x, const ActivationRange& range, DType dtype) {
+    const auto [entry, is_new] = scaled_inputs_.try_emplace(key_of(x, range, dtype));
+    if (is_new) entry->second = scale_to_range(widen(x), range, dtype);
     return entry->second;
   }
 
@@ -224,7 +280,8 @@ class Quantizer {
   const RunRecipe& run_recipe_;
   QuantizedLayers& layers_;
   std::vector<NamedValue> observed_;
-  std::map<std::tuple<int, double, double, Extents>, RoundedActivations> inputs_;
+  std::map<InputKey, RoundedActivations> rounded_inputs_;
+  std::map<InputKey, ScaledActivations> scaled_inputs_;
 };
 
 }  // namespace

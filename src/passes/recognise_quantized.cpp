@@ -9,6 +9,7 @@
 #include "builder/pointwise.hpp"
 #include "builder/quantized_products.hpp"
 #include "ir/indexing.hpp"
+#include "passes/float8_patterns.hpp"
 #include "passes/matching.hpp"
 #include "passes/packing.hpp"
 #include "passes/quantization.hpp"
@@ -25,6 +26,8 @@ struct Dequantized {
   Value codes;
   Value zero_point;
   Value scale;
+  // The codes are then the bits of float8_e4m3fn, as uint8, or else are cast from floats to that dtype.
+  bool is_float8 = false;
 };
 
 Value viewed_as(Value view, Value x) {
@@ -40,20 +43,26 @@ Value byte_beneath(Value x) {
   return x.dtype() == DType::Int8 || x.dtype() == DType::UInt8 ? x : Value();
 }
 
-std::optional<Dequantized> as_dequantized(Value value, int depth = 8) {
+std::optional<Dequantized> as_dequantized(Value value, bool is_weight, int depth = 8) {
   if (depth == 0 || !is_float(value.dtype()) || value.dtype() == DType::Float64) return std::nullopt;
-  if (value.is(Op::Cast)) return as_dequantized(value.input(0), depth - 1);
+  if (value.is(Op::Cast)) return as_dequantized(value.input(0), is_weight, depth - 1);
   if (is_view(value->op) && !value.is(Op::Broadcast)) {
-    const auto inner = as_dequantized(value.input(0), depth - 1);
+    const auto inner = as_dequantized(value.input(0), is_weight, depth - 1);
     if (!inner) return std::nullopt;
     return Dequantized{viewed_as(value, inner->codes), viewed_as(value, inner->zero_point),
-                       viewed_as(value, inner->scale)};
+                       viewed_as(value, inner->scale), inner->is_float8};
   }
   for (int side = 0; side < 2 && value.is(Function::Multiply); ++side) {
     const Value levels = value.input(side);
     const bool is_centred = levels.is(Function::Subtract);
-    if (const Value codes = byte_beneath(is_centred ? levels.input(0) : levels))
-      return Dequantized{codes, is_centred ? levels.input(1) : Value(), value.input(1 - side)};
+    const Value uncentred = is_centred ? levels.input(0) : levels;
+    Dequantized found{byte_beneath(uncentred), is_centred ? levels.input(1) : Value(), value.input(1 - side)};
+    if (const Value bits = before_decoding_float8(uncentred)) {
+      const Value real = is_weight ? Value() : before_encoding_float8(bits);
+      found.codes = real ? cast(real, DType::Float8E4M3FN) : bits;
+      found.is_float8 = true;
+    }
+    if (found.codes) return found;
   }
   return std::nullopt;
 }
@@ -130,8 +139,8 @@ bool has_no_empty_window(Value pool) {
 // With one positive scale, the largest code stands for the largest value.
 Value as_pool_of_codes(Value pool, Value input, const Target& target) {
   const bool is_max = pool->get<Window>().function == Function::Maximum && pool.dtype() == DType::Float32;
-  const auto x = is_max ? as_dequantized(input) : std::nullopt;
-  if (!x || x->scale.dtype() != DType::Float32 || !has_no_empty_window(pool)) return {};
+  const auto x = is_max ? as_dequantized(input, false) : std::nullopt;
+  if (!x || x->is_float8 || x->scale.dtype() != DType::Float32 || !has_no_empty_window(pool)) return {};
   const double scale = number_in(x->scale).value_or(0);
   const std::optional<double> zero_point = x->zero_point ? number_in(x->zero_point) : 0.0;
   if (scale <= 0 || !std::isfinite(scale) || !zero_point) return {};
@@ -151,10 +160,14 @@ class Recogniser {
     if (!is_layer || is_constant(view_base(old.input(1)))) return {};
     const Value x = rewriter[old.input(0)];
     const Value given = rewriter[old.input(1)];
-    const auto weights = as_dequantized(old.is(Op::Conv) ? given : transpose(given, {1, 0}));
+    const auto weights = as_dequantized(old.is(Op::Conv) ? given : transpose(given, {1, 0}), true);
     if (!weights || !packer_.recipe_for(given)) return {};
-    if (const Value product = as_integer_product(old, x, *weights)) return product;
-    if (const Value product = old.is(Op::MatMul) ? as_packed_matmul(x, *weights) : Value()) {
+    if (const Value product = as_product_of_codes(old, x, *weights)) {
+      layers_.note(old->origin, Outcome::Packed, "8-bit weights and activations");
+      return product;
+    }
+    if (const Value product =
+            old.is(Op::MatMul) && !weights->is_float8 ? as_packed_matmul(x, *weights) : Value()) {
       layers_.note(old->origin, Outcome::Packed, describe_weights(product));
       return product;
     }
@@ -182,23 +195,44 @@ class Recogniser {
     return packed ? packed : is_integer_product ? decompose(product) : packer_.expanded(product);
   }
 
-  Value as_integer_product(Value old, Value input, const Dequantized& weights) {
-    const auto x = as_dequantized(input);
+  Value as_product_of_codes(Value old, Value input, const Dequantized& weights) {
+    const auto x = as_dequantized(input, false);
     const auto is_one_number = [](Value part) { return !part || view_base(part).count() == 1; };
     if (!x || !is_one_number(x->scale) || !is_one_number(x->zero_point) ||
-        !is_code(x->zero_point, x->codes.dtype()) || !is_code(weights.zero_point, weights.codes.dtype()) ||
         weights.codes.count().constant() / weights.codes.size(0).constant() > deepest_integer_sum)
       return {};
     for (int axis = 1; axis < weights.codes.rank(); ++axis) {
       if (!repeats(weights, axis, weights.codes.size(axis).constant())) return {};
     }
-    const Value sums = packer_.with_kernel(
-        old.is(Op::Conv) ? integer_conv(codes_of(*x), codes_of(weights), old->get<Window>(), old.shape())
-                         : integer_matmul(codes_of(*x), codes_of(weights)));
-    if (!sums) return {};
-    layers_.note(old->origin, Outcome::Packed, "8-bit weights and activations");
     const Value scale = widen(by_output(x->scale)) * widen(by_output(weights.scale));
-    return cast(cast(sums, DType::Float32) * scale, old.dtype());
+    if (x->is_float8 || weights.is_float8) return float8_product(old, *x, weights, scale);
+    if (!is_code(x->zero_point, x->codes.dtype()) || !is_code(weights.zero_point, weights.codes.dtype()))
+      return {};
+    return integer_product(old, codes_of(*x), codes_of(weights), scale);
+  }
+
+  Value float8_product(Value old, const Dequantized& x, const Dequantized& weights, Value scale) {
+    const auto is_zero = [&](Value point) { return !point || packer_.holds_only(by_output(point), 0); };
+    const bool suits = packer_.has_tensor_cores() && is_narrow(x.codes.dtype()) && weights.is_float8 &&
+                       is_zero(x.zero_point) && is_zero(weights.zero_point);
+    return suits ? packer_.scaled(old, {x.codes, {}}, weights.codes, scale) : Value();
+  }
+
+  Value integer_product(Value old, const Codes& x, const Codes& weights, Value scale) {
+    const auto is_at = [&](Value zero_point, int code) {
+      return zero_point ? packer_.holds_only(zero_point, code) : code == 0;
+    };
+    const bool is_signed = weights.values.dtype() == DType::Int8;
+    if (packer_.has_tensor_cores() && is_at(weights.zero_point, is_signed ? 0 : 128) &&
+        (!may_pad(old) || is_at(x.zero_point, 0))) {
+      if (const Value product =
+              packer_.scaled(old, x, is_signed ? weights.values : as_signed(weights.values), scale))
+        return product;
+    }
+    const Value sums =
+        packer_.with_kernel(old.is(Op::Conv) ? integer_conv(x, weights, old->get<Window>(), old.shape())
+                                             : integer_matmul(x, weights));
+    return sums ? cast(cast(sums, DType::Float32) * scale, old.dtype()) : Value();
   }
 
   Value as_packed_matmul(Value x, const Dequantized& weights) {

@@ -76,7 +76,7 @@ Value sink_reshape(Value x, const Shape& shape) {
 
 Value sink(Rewriter& rewriter, Value old) {
   if (old.is(Op::Reshape)) return sink_reshape(rewriter[old.input(0)], old.shape());
-  const bool is_dense_layer = old.is(Op::MatMul) && old.input(1).rank() == 2;
+  const bool is_dense_layer = (old.is(Op::MatMul) && old.input(1).rank() == 2) || old.is(Op::ScaledMatMul);
   const bool is_resampling = old.is(Op::Gather) && old.input(0).rank() == old.rank();
   const bool all_alike = is_pointwise(old->op) || old.is(Op::Concat);
   const bool has_axes = old.is(Op::Slice) || old.is(Op::Pad) || old.is(Op::Reduce) || old.is(Op::Softmax) ||

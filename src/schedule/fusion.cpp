@@ -26,11 +26,13 @@ bool mentions(const Index& index, const Dim& variable) {
   return std::ranges::any_of(index, [&](const Dim& position) { return position.mentions(variable); });
 }
 
-// Whether it is a reduction's result, or arithmetic on one, which a kernel computes once for each row.
-bool follows_reduction(Value value, int depth = 8) {
-  if (value.is(Op::Reduce)) return true;
+// Whether it is the result of a reduction of so many elements, or arithmetic on one. A kernel of that many
+// computes it once for each row.
+bool follows_reduction(Value value, const Dim& count, int depth = 8) {
+  if (value.is(Op::Reduce)) return value.input(0).count() == count;
   if (depth == 0 || !(is_pointwise(value->op) || value.is(Op::Reshape))) return false;
-  return std::ranges::any_of(value->inputs, [&](Value input) { return follows_reduction(input, depth - 1); });
+  return std::ranges::any_of(value->inputs,
+                             [&](Value input) { return follows_reduction(input, count, depth - 1); });
 }
 
 // Whether it ends a chain of at least that many pointwise ops.
@@ -171,7 +173,8 @@ class Fuser {
     if (value.is(Op::Concat) && value.size(value->get<Position>().value).terms().size() > 16) return false;
     const bool is_widening =
         value.is(Op::Cast) && bit_width(value.dtype()) >= bit_width(value.input(0).dtype());
-    if (is_widening && !value.input(0).is(Op::Cast)) return true;
+    if ((is_widening && !value.input(0).is(Op::Cast)) || (value.is(Op::Cast) && value.input(0).is(Op::Sizes)))
+      return true;
     if (!is_exclusive || demands.size() > 2) return false;
     if (std::ranges::any_of(demands, &Demand::gathered))
       return value.is(Op::Pad) || value.is(Op::Cast) || value.is(Op::Gather);
@@ -182,7 +185,8 @@ class Fuser {
       return false;
     const bool is_costly = (value.is(Op::Unary) || value.is(Op::Binary)) &&
                            info(value->get<Function>()).kind == FunctionClass::Costly;
-    return !is_costly || !is_repeated || (epilogue_ == nullptr && follows_reduction(value));
+    return !is_costly || !is_repeated ||
+           (epilogue_ == nullptr && follows_reduction(value, iteration_count(loop_.variables())));
   }
 
   // A kernel's reductions all run over the same inner variables, and each gives one value for each outer

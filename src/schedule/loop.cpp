@@ -9,16 +9,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-int unused_variable_id(const Loop& loop) {
-  int id = 0;
-  const auto avoid = [&](const Dim& variable) { id = std::max(id, variable.as_atom()->id + 1); };
-  for (const Dim& variable : loop.variables()) avoid(variable);
-  for (const Instruction& instruction : loop.code) {
-    if (instruction.kind == Kind::Bind) avoid(instruction.index);
-  }
-  return id;
-}
-
 void merge_within(Loop& loop, std::vector<Dim>& variables) {
   for (size_t position = variables.size(); position-- > 1;) {
     const Dim major = variables[position - 1];
@@ -41,6 +31,7 @@ void merge_within(Loop& loop, std::vector<Dim>& variables) {
 std::string instruction_text(const Instruction& instruction) {
   switch (instruction.kind) {
     case Kind::Load: return text("b{}[{}]", instruction.buffer, instruction.index);
+    case Kind::Store: return text("store to b{}[{}]", instruction.buffer, instruction.index);
     case Kind::Accumulator: return "accumulator";
     case Kind::Constant: return to_string(instruction.constant);
     case Kind::Index: return to_string(instruction.index);
@@ -55,6 +46,12 @@ std::string instruction_text(const Instruction& instruction) {
 }
 
 }  // namespace
+
+int Loop::own_result() const {
+  int own = result();
+  while (code[own].kind == Kind::Store) own = code[own].operands[1];
+  return own;
+}
 
 bool Loop::reduces() const { return std::ranges::count(code, Kind::Reduce, &Instruction::kind) > 0; }
 
@@ -121,6 +118,16 @@ std::vector<bool> varies_with(const Loop& loop, const std::vector<Dim>& variable
     varies.push_back((own || inherited) && !(instruction.kind == Kind::Reduce && all_inner));
   }
   return varies;
+}
+
+int unused_variable_id(const Loop& loop) {
+  int id = 0;
+  const auto avoid = [&](const Dim& variable) { id = std::max(id, variable.as_atom()->id + 1); };
+  for (const Dim& variable : loop.variables()) avoid(variable);
+  for (const Instruction& instruction : loop.code) {
+    if (instruction.kind == Kind::Bind) avoid(instruction.index);
+  }
+  return id;
 }
 
 void merge_variables(Loop& loop) {

@@ -25,6 +25,7 @@ struct Instruction {
     Select,       //
     Cast,         //
     Reduce,       // of the operand, over the inner variables
+    Store,        // buffer[index] = the first operand. It stands for the second, so it can end a loop
   };
   static constexpr int none = -1;
   // The extent of a Check that fails whenever its guard holds, which is when a divisor is zero.
@@ -56,6 +57,8 @@ struct Loop {
   Dim offset;
 
   int result() const { return static_cast<int>(code.size()) - 1; }
+  // The instruction that goes to `buffer`, before any Stores that stand for it.
+  int own_result() const;
   bool reduces() const;
   std::vector<Dim> variables() const;
   void for_each_index(const std::function<void(Dim&)>& visit);
@@ -71,6 +74,9 @@ std::vector<int> dependencies(const Loop& loop, const Instruction& instruction);
 
 // For each instruction, whether its value changes with any of these variables.
 std::vector<bool> varies_with(const Loop& loop, const std::vector<Dim>& variables);
+
+// No variable of the loop has this id, or a greater one.
+int unused_variable_id(const Loop& loop);
 
 // Merges neighbouring variables that every index uses as one.
 void merge_variables(Loop& loop);

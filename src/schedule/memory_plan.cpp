@@ -51,11 +51,13 @@ MemoryPlan plan_memory(const Program& program, const Binding& binding) {
     int64_t size;
   };
   std::vector<std::vector<Block>> expiring(program.kernels.size());  // by the step that uses them last
+  std::vector<bool> is_placed(program.buffers.size());               // several kernels may each write a part
   Gaps gaps;
   MemoryPlan plan{std::vector<int64_t>(program.buffers.size())};
   for (size_t step = 0, expired = 0; step < program.kernels.size(); ++step) {
     for (const int buffer : program.kernels[step].buffers_written()) {
-      if (program.buffers[buffer].kind != Buffer::Kind::Temporary) continue;
+      if (program.buffers[buffer].kind != Buffer::Kind::Temporary || is_placed[buffer]) continue;
+      is_placed[buffer] = true;
       const int64_t size =
           round_up(program.buffers[buffer].byte_size().evaluate(binding), MemoryPlan::alignment);
       const int64_t start = plan.offsets[buffer] = gaps.take(size);

@@ -33,6 +33,9 @@ std::vector<int> Kernel::buffers_read() const {
 std::vector<int> Kernel::buffers_written() const {
   std::vector<int> buffers = {loop.buffer};
   for (const auto& [position, view] : further_results) buffers.push_back(view.buffer);
+  for (const Instruction& instruction : loop.code) {
+    if (instruction.kind == Instruction::Kind::Store) buffers.push_back(instruction.buffer);
+  }
   if (undo_log != Instruction::none) buffers.push_back(undo_log);
   return buffers;
 }

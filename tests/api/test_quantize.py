@@ -13,6 +13,7 @@ from castiron._runtime.quantization import MODES, Quantizer
 from castiron._tools.cli import main
 from tests.support.devices import DEVICES, TUNED_DEVICES, compile_without_gpu, oracle, relative_error
 from tests.support.graphs.building import model
+from tests.support.graphs.kernels import residual_mlp
 
 # About twice what rounding two layers of normal weights costs.
 LIMITS = {"int8": 0.03, "int8_weights": 0.02, "fp8": 0.08, "fp8_weights": 0.08, "int4_weights": 0.2}
@@ -318,6 +319,24 @@ def test_the_report_says_where_fp8_leaves_activations_float(depth, is_rounded):
     source = model(text, w=normal(0, depth, 512))
     report = compile_without_gpu(source, quantization=option, precision="fp16").report
     assert ("activations stay float" in str(report)) != is_rounded
+
+
+@pytest.mark.parametrize("mode", ["int8", "fp8"])
+def test_a_gpu_rounds_a_calibrated_input_in_the_kernel_before(mode, tmp_path):
+    engine = castiron.compile(residual_mlp(), device="cpu", quantize=mode, calibration=feeds(16, 256))
+    engine.save(tmp_path / "m.iron")
+    report = compile_without_gpu(tmp_path / "m.iron", precision="fp16").report
+    # The first layer reads the caller's floats, so it gains nothing.
+    assert report.kernel_kinds == {"map": 1, "matmul": 1, "reduction": 1, "scaled_matmul": 2}
+    assert list(report.quantized.values()).count(f"{mode}, calibrated") == 2
+
+
+def test_fp8_quantizes_convolutions_once_they_are_calibrated():
+    report = castiron.compile(convnet(), device="cpu", quantize="fp8").report
+    assert report.not_quantized["first"] == "a convolution needs calibration"
+    engine = castiron.compile(convnet(), device="cpu", quantize="fp8", calibration=feeds(2, 3, 8, 8))
+    assert set(engine.report.quantized) == {"first", "last"}
+    assert 1e-3 < error_of(engine, convnet(), {"x": normal(0, 1, 3, 9, 14)}) < LIMITS["fp8"]
 
 
 def test_verify_ranks_the_layers_and_suggests_keep_float():

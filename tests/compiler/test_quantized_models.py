@@ -253,3 +253,50 @@ def test_a_gpu_expands_other_weights_once_and_says_so():
     report = compile_without_gpu(nbits(256, 64, 4, 32, np.float16)[0]).report
     assert report.kernel_kinds == {"matmul": 1}
     assert "does not speed up 1 layer" in report.notes[0]
+
+
+def float8_layers(with_zero_points):
+    """As NVIDIA's ModelOpt exports them, with pairs on the float weights too."""
+    zero = ", z" if with_zero_points else ""
+
+    def rounded(name, scale):
+        return f"""{name}_q = QuantizeLinear<output_dtype=17>({name}, {scale}{zero})
+            {name}_dq = DequantizeLinear({name}_q, {scale}{zero})"""
+
+    source = model(
+        f"""g (float[N,32,H,W] x) => (float[N,H,W,48] y) {{
+            {rounded("x", "s")} {rounded("w", "ws")}
+            image = Conv<pads=[1,1,1,1]>(x_dq, w_dq)
+            active = Relu(x)
+            {rounded("active", "s")} {rounded("v", "ws")}
+            pixels = Transpose<perm=[0,2,3,1]>(active_dq)
+            around = MatMul(pixels, v_dq)
+            through = Transpose<perm=[0,2,3,1]>(image)
+            y = Add(around, through)
+        }}""",
+        opset=21,
+        ir=10,
+        s=np.float32(2**-5),
+        ws=np.float32(2**-10),
+        w=floats(48, 32, 3, 3) / 17,
+        v=floats(32, 48) / 7,
+    )
+    source.graph.initializer.append(helper.make_tensor("z", TensorProto.FLOAT8E4M3FN, [], [0]))
+    return source
+
+
+@pytest.mark.parametrize("with_zero_points", [False, True])
+def test_float8_pairs_around_layers_become_scaled_products_on_hopper(with_zero_points):
+    source = float8_layers(with_zero_points)
+    assert kinds(compile_without_gpu(source)) == {"scaled_conv": 1, "scaled_matmul": 1}
+    assert kinds(compile_without_gpu(source, architecture=80)) == {"conv": 1, "matmul": 1}
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+def test_float8_pairs_around_layers_match_the_reference(device):
+    """Tensor cores keep about 14 bits of each sum."""
+    source, x = float8_layers(True), floats(2, 32, 9, 11)
+    expected = ReferenceEvaluator(source).run(None, {"x": x})[0]
+    assert relative_error(castiron.compile(source, device=device)(x), expected) < (
+        2e-3 if device == "cuda" else 1e-5
+    )

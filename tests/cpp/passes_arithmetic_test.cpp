@@ -5,6 +5,8 @@
 #include "builder/matmul.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
+#include "builder/quantization.hpp"
+#include "builder/quantized_products.hpp"
 #include "listings.hpp"
 #include "passes/passes.hpp"
 
@@ -113,6 +115,39 @@ TEST(FoldScales, LeavesAScaleOfTheRows) {
   EXPECT_EQ(listing(*fold_scales(graph, ranges)), listing(graph));
 }
 
+// Each of its three results is 0.5 * (2 * the sum of a row of codes) + 1.
+Value scaled_layer(SmallGraph& graph, Value codes) {
+  const Value weights = constant(graph, Tensor::filled(Scalar::from_integer(DType::Int8, 2), {3, 4}));
+  return scaled_product(codes, weights, graph.named("scales", {3}, 0.5), graph.named("offsets", {3}), nullptr,
+                        {DType::Float16, {2, 3}});
+}
+
+TEST(FoldScales, GivesAScaledProductTheArithmeticAfterIt) {
+  SmallGraph graph;
+  MeasuredRanges ranges;
+  const Value product = scaled_layer(graph, graph.input("x", {2, 4}, DType::UInt8));
+  graph.output(widen(product) * graph.named("gain", {3}, 3) + graph.named("shift", {3}, -5));
+  const auto evaluator = make_cpu_evaluator(1);
+  const GraphPtr folded = fold_constants(*fold_scales(graph, ranges), *evaluator);
+  const Value result = folded->outputs()[0].value;
+  ASSERT_TRUE(result.is(Op::ScaledMatMul));
+  EXPECT_EQ(result.dtype(), DType::Float32);
+  const auto filled = [](double number) {
+    return Tensor::filled(Scalar::from_real(DType::Float32, number), {3});
+  };
+  EXPECT_EQ(run_recipe(*recipe_of(result.input(2)), *evaluator), filled(1.5));
+  EXPECT_EQ(run_recipe(*recipe_of(result.input(3)), *evaluator), filled(-2));
+}
+
+TEST(DecomposeFor, SpellsOutAScaledProduct) {
+  SmallGraph graph;
+  graph.output(scaled_layer(graph, graph.input("x", {2, 4}, DType::UInt8)));
+  const auto evaluator = make_cpu_evaluator(1);
+  const Tensor codes = Tensor::filled(Scalar::from_integer(DType::UInt8, 200), {2, 4});
+  EXPECT_EQ(evaluator->evaluate(*decompose_for(graph, evaluator->target()), {codes})[0],
+            Tensor::filled(Scalar::from_real(DType::Float16, 801), {2, 3}));
+}
+
 void bias_after_heads(SmallGraph& graph, const Extents& bias_shape) {
   const Value x = graph.input("x", {2, 4});
   const Value heads = reshape(matmul(x, graph.named("w", {4, 6})), {2, 2, 3});
@@ -219,6 +254,16 @@ output 'y': float32[2, 3] = %3
 output 'y': float32[2, 3] = %6
 )");
   EXPECT_EQ(listing(*reduce_precision(graph, DType::Float16, {"den*"}, ranges)), listing(graph));
+}
+
+TEST(ReducePrecision, LeavesTheScalingOfAValueThatIsRoundedToCodes) {
+  SmallGraph graph;
+  MeasuredRanges ranges;
+  const Value active = unary(Function::Tanh, matmul(graph.input("x", {2, 4}), graph.named("w", {4, 3})));
+  graph.output(saturate(unary(Function::Round, active * 127.0 + 128.0), DType::UInt8));
+  const std::string narrowed = listing(*reduce_precision(graph, DType::BFloat16, {}, ranges));
+  for (const char* step : {"bfloat16[2, 3] = tanh", "float32[2, 3] = multiply", "float32[2, 3] = add"})
+    EXPECT_NE(narrowed.find(step), std::string::npos) << narrowed;
 }
 
 TEST(ReducePrecision, LeavesWeightsThatDoNotFit) {

@@ -4,10 +4,9 @@ import functools
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16, finfo, float8_e4m3fn
 
 import castiron
-from tests.support.devices import needs_gpu, needs_wgmma, oracle, relative_error
+from tests.support.devices import needs_gpu, oracle, relative_error
 from tests.support.graphs.building import model, normal
 from tests.support.graphs.kernels import (
     attention,
@@ -126,81 +125,3 @@ def test_large_kernel_is_close_to_float32(name, mode):
     engine = castiron.compile(graph, device="cuda", precision=precision, tune=tune)
     for feed, expected in zip(feeds, answers, strict=True):
         assert relative_error(engine.run(feed)["y"], expected["y"]) <= limit
-
-
-@pytest.mark.parametrize(("precision", "dtype"), [("fp16", np.float16), ("bf16", bfloat16)])
-@pytest.mark.parametrize(("depth", "width"), [(4096, 700), (896, 9001)])
-@pytest.mark.parametrize("mode", ["int8_weights", "fp8_weights", "int4_weights"])
-def test_packed_weights_are_multiplied_exactly(mode, depth, width, precision, dtype):
-    """So the result is the reference's for the same halves, but for one rounding."""
-    w = normal(1)(depth, width)
-    if mode == "int4_weights":  # on their grid, since the two devices may break a tie differently
-        levels = np.random.default_rng(1).permuted(
-            np.tile(np.arange(32) % 16, (depth // 32, width, 1)), axis=2
-        )
-        w = ((levels - np.round(5 * w[::32, :, None]) % 16) / 2 ** (1 + levels[..., :1] % 3)).transpose(
-            0, 2, 1
-        )
-    text = f"g (float[M,{depth}] x) => (float[M,{width}] y) {{ y = MatMul(x, w) }}"
-    source = model(text, w=w.reshape(depth, width).astype(np.float32))
-    engine = castiron.compile(source, device="cuda", precision=precision, quantize=mode)
-    x = normal(2)(16, depth).astype(dtype).astype(np.float32)
-    expected = castiron.compile(source, device="reference", quantize=mode)(x)
-    for rows in FEW_ROWS[:-1]:
-        np.testing.assert_allclose(engine(x[:rows]), expected[:rows], float(finfo(dtype).eps), 1e-2)
-
-
-@needs_wgmma
-@pytest.mark.parametrize("tune", [False, True])
-@pytest.mark.parametrize(("mode", "codes", "largest"), [("int8", np.int8, 127), ("fp8", float8_e4m3fn, 448)])
-def test_large_layers_round_their_rows_to_8_bits(mode, codes, largest, tune):
-    """Rows that lie on their own grid lose nothing by it."""
-    source = model(
-        "g (float[M,2064] x) => (float[M,1120] y) { y = Gemm(x, w, b) }",
-        w=normal(1)(2064, 1120),
-        b=normal(3)(1120),
-    )
-    engine = castiron.compile(source, device="cuda", precision="bf16", quantize=mode, tune=tune)
-    assert engine.report.kernel_kinds["quantized_matmul"] == 1
-    x = (normal(2)(3000, 2064) * 30).clip(-127, 127).astype(codes).astype(np.float32)
-    x[:, 5] = largest
-    x *= 2.0 ** -(np.arange(3000)[:, None] % 5)
-    expected = castiron.compile(source, device="cpu", quantize=f"{mode}_weights")(x)
-    for rows in (3, 17, 200, 3000):
-        assert relative_error(engine(x[:rows]), expected[:rows]) < 3e-3
-    x[1, 9] = np.inf
-    assert np.isfinite(engine(x[:40])).any(axis=1).tolist() == [True, False] + [True] * 38
-
-
-def integers(seed, dtype, *shape):
-    return np.random.default_rng(seed).integers(0, 256, shape).astype(dtype)
-
-
-@needs_wgmma
-@pytest.mark.parametrize("tune", [False, True])
-@pytest.mark.parametrize(
-    ("dtype", "zero", "weights_zero"), [("uint8", 0, 128), ("uint8", 77, 3), ("int8", -9, 0)]
-)
-def test_integer_matmuls_are_exact_on_tensor_cores(dtype, zero, weights_zero, tune):
-    w = integers(1, dtype, 1040, 416)
-    text = f"g ({dtype}[M,1040] x) => (int32[M,416] y) {{ y = MatMulInteger(x, w, zero, weights_zero) }}"
-    source = model(text, w=w, zero=np.array(zero, dtype), weights_zero=np.array(weights_zero, dtype))
-    engine = castiron.compile(source, device="cuda", tune=tune)
-    assert engine.report.kernel_kinds["integer_matmul"] == 1
-    for rows in (1, 70, 9000):
-        x = integers(rows, dtype, rows, 1040)
-        assert np.array_equal(engine(x), (x - np.float64(zero)) @ (w - np.float64(weights_zero)))
-
-
-@needs_wgmma
-@pytest.mark.parametrize("zero", [0, 131])
-@pytest.mark.parametrize(("channels", "size", "stride"), [(64, 3, 1), (144, 3, 2), (256, 1, 1), (48, 1, 2)])
-def test_integer_convolutions_are_exact_on_tensor_cores(channels, size, stride, zero):
-    attributes = f"pads={[size // 2] * 4}, strides={[stride] * 2}"
-    body = f"y = ConvInteger<{attributes}>(x, w, zero)"
-    text = f"g (uint8[N,{channels},H,W] x) => (int32[N,96,?,?] y) {{ {body} }}"
-    source = model(text, w=integers(1, "int8", 96, channels, size, size), zero=np.uint8(zero))
-    engine, expected = (castiron.compile(source, device=device) for device in ("cuda", "cpu"))
-    assert engine.report.kernel_kinds["integer_conv"] == 1
-    for shape in ((1, channels, 5, 4), (9, channels, 57, 60)):
-        assert np.array_equal(engine(x := integers(2, "uint8", *shape)), expected(x))

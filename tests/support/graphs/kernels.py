@@ -263,3 +263,21 @@ def scatters_side_by_side(width, counts=(1, 40, 700, 5000)):
         {"a": r(300, width), "b": r(300, width), "rows": rows, "x": r(300, width)[rows[:, 0]]}
         for rows in calls
     ]
+
+
+def residual_mlp_weights(seed=0):
+    r = normal(seed + 1)
+    return {"w": r(256, 256) / 16, "up": r(256, 512) / 16, "down": r(512, 256) / 22, "b": r(512), "g": r(256)}
+
+
+def residual_mlp(**weights):
+    """The norm's result goes both to a layer and around it."""
+    text = """g (float[N,256] x) => (float[N,256] y) {
+        h = MatMul(x, w)
+        n = LayerNormalization(h, g)
+        wide = Gemm(n, up, b)
+        active = Gelu(wide)
+        narrow = MatMul(active, down)
+        y = Add(narrow, n)
+    }"""
+    return model(text, opset=20, **residual_mlp_weights() | weights)

@@ -44,24 +44,6 @@ std::optional<Ramp> match_clamp(const Loop& loop, const Instruction& last, int s
   return ramp;
 }
 
-// The least constant that divides `variable` somewhere in the index, and its extent evenly; or 0.
-int64_t least_divisor(const Dim& index, const Dim& variable, int64_t least) {
-  const Dim& extent = extent_of(variable);
-  for (const Term& term : index.terms()) {
-    for (const AtomPtr& atom : term.factors) {
-      if (atom->is_leaf() || !atom->has_variables) continue;
-      least = least_divisor(atom->a, variable, least);
-      const bool divides = atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod;
-      if (!divides || atom->a != variable || !atom->b.is_constant()) continue;
-      const int64_t divisor = atom->b.constant();
-      if (divisor > 1 && extent != divisor && extent.divisor() % divisor == 0 &&
-          (least == 0 || divisor < least))
-        least = divisor;
-    }
-  }
-  return least;
-}
-
 }  // namespace
 
 std::optional<Ramp> match_ramp(const Loop& loop, const Instruction& last) {
@@ -106,23 +88,6 @@ std::optional<Rescaling> match_dequantize(const Loop& loop, const Instruction& l
   if (at->kind != Kind::Cast || at->dtype != DType::Float32) return std::nullopt;
   found.x = at->operands[0];
   return found;
-}
-
-bool split_divided_variable(Loop& loop, size_t position) {
-  std::vector<Dim>& variables = loop.outer;
-  const Dim whole = variables[position];
-  int64_t divisor = 0;
-  loop.for_each_index([&](const Dim& index) { divisor = least_divisor(index, whole, divisor); });
-  if (divisor == 0 || !loop.inner.empty()) return false;
-  // The scheduler's variables count up from 0, and -1 and -2 are for padding.
-  int id = -3;
-  for (const Dim& variable : variables) id = std::min(id, variable.as_atom()->id - 1);
-  const Dim high = Dim::variable(id, floor_div(extent_of(whole), divisor));
-  const Dim low = Dim::variable(id - 1, divisor);
-  loop.for_each_index([&](Dim& index) { index = index.substitute(whole, high * divisor + low); });
-  variables[position] = low;
-  variables.insert(variables.begin() + static_cast<int64_t>(position), high);
-  return true;
 }
 
 }  // namespace castiron::cpu

@@ -31,8 +31,4 @@ struct Rescaling {
 std::optional<Rescaling> match_quantize(const Loop& loop, const Instruction& last);
 std::optional<Rescaling> match_dequantize(const Loop& loop, const Instruction& last);
 
-// Splits an outer variable of a map in two where an index divides it by a constant, so that addresses along
-// it are linear. False if none does.
-bool split_divided_variable(Loop& loop, size_t position);
-
 }  // namespace castiron::cpu

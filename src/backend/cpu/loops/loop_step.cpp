@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "backend/cpu/loops/loop_pieces.hpp"
 #include "backend/cpu/loops/tiling_choice.hpp"
 #include "backend/cpu/runtime/step.hpp"
+#include "schedule/loop_pieces.hpp"
 #include "support/arithmetic.hpp"
 #include "support/cancel_meter.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/loops/loop_patterns.hpp"
+#include "schedule/loop_pieces.hpp"
 
 namespace castiron::cpu {
 namespace {

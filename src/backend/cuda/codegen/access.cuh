@@ -110,6 +110,42 @@ __forceinline__ void store(Stored<T>* to, Values... values) {
     reinterpret_cast<Word<Pack<T, count>::bytes>*>(to)[i] = pack.words[i];
 }
 
+// The nearest codes of two floats, with the first in the lowest byte, and above them the lower half of
+// `upper`.
+template <class T>
+__forceinline__ u32 pack_saturated(float first, float second, u32 upper) {
+  if constexpr (same<T, e4m3>) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+    return pair | upper << 16;
+  } else if constexpr (same<T, u8>) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+        : "+r"(upper)
+        : "r"(__float2int_rn(second)), "r"(__float2int_rn(first)));
+    return upper;
+  } else {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+        : "+r"(upper)
+        : "r"(__float2int_rn(second)), "r"(__float2int_rn(first)));
+    return upper;
+  }
+}
+
+// Up to 8 floats, as their nearest codes of i8, u8 or e4m3.
+template <class T, class... Values>
+__forceinline__ void store_saturated(void* to, Values... values) {
+  constexpr int count = sizeof...(values);
+  const float reals[8] = {values...};
+  u32 words[2];
+#pragma unroll
+  for (int i = 0; i < count; i += 4)
+    words[i / 4] = pack_saturated<T>(reals[i], reals[i + 1],
+                                     count > 2 ? pack_saturated<T>(reals[i + 2], reals[i + 3], 0) : 0);
+  Word<count> word;
+  memcpy(&word, words, count);
+  *static_cast<Word<count>*>(to) = word;
+}
+
 // For positions, which are never negative. Unsigned division is the cheaper.
 template <class A, class B>
 using Unsigned = typename Choose<sizeof(A) == 8 || sizeof(B) == 8, u64, u32>::Type;

@@ -43,6 +43,43 @@ bool is_clamped(const Loop& loop, int position) {
   return true;
 }
 
+bool is_code(DType dtype) { return bit_width(dtype) == 8 && dtype != DType::Bool; }
+
+// The float32 of which an instruction is the nearest code of 8 bits, if that is all that it is.
+std::optional<int> before_saturating(const Loop& loop, int position) {
+  const DType dtype = loop.code[position].dtype;
+  if (loop.code[position].kind != Kind::Cast || !is_code(dtype)) return std::nullopt;
+  position = loop.code[position].operands[0];
+  // Steps past an operation with that constant.
+  const auto skip = [&](Function function, double number) {
+    const Instruction& own = loop.code[position];
+    const bool is_it = own.kind == Kind::Binary && own.function == function && own.dtype == DType::Float32 &&
+                       loop.code[own.operands[1]].kind == Kind::Constant &&
+                       loop.code[own.operands[1]].constant.real() == number;
+    if (is_it) position = own.operands[0];
+    return is_it;
+  };
+  const double low = is_narrow(dtype) ? -448 : dtype == DType::Int8 ? -128 : 0;
+  if (!skip(Function::Minimum, is_narrow(dtype) ? -low : low + 255) || !skip(Function::Maximum, low))
+    return std::nullopt;
+  if (is_narrow(dtype)) return position;
+  skip(Function::Add, 0);
+  const Instruction& whole = loop.code[position];
+  return whole.kind == Kind::Unary && whole.function == Function::Round ? std::optional(whole.operands[0])
+                                                                        : std::nullopt;
+}
+
+// Whether all that a loop stores is rounded to 16 bits, or to codes.
+bool stores_coarsely(const Loop& loop) {
+  const auto is_coarse = [&](DType dtype, int value) {
+    return is_half(dtype) || before_saturating(loop, value);
+  };
+  return is_coarse(loop.dtype, loop.own_result()) &&
+         std::ranges::all_of(loop.code, [&](const Instruction& other) {
+           return other.kind != Kind::Store || is_coarse(other.dtype, other.operands[0]);
+         });
+}
+
 // Granlund and Montgomery's division by multiplication, for all of 32 bits. The shift is in the upper half.
 int64_t reciprocal_of(int64_t divisor) {
   if (divisor < 1 || divisor > INT32_MAX) return 0;
@@ -62,7 +99,7 @@ int position_in(std::vector<T>& items, const T& item) {
 std::string type_name(DType dtype) {
   static constexpr std::array names = {"bool", "i8",  "i16", "i32",  "i64",   "u8",    "u16",
                                        "u32",  "u64", "f16", "bf16", "float", "double"};
-  return names[static_cast<int>(dtype)];
+  return names[static_cast<int>(as_stored(dtype))];
 }
 
 std::string literal(const Scalar& number) {
@@ -129,11 +166,11 @@ std::string CodeWriter::named(const std::string& type, const std::string& expres
     if (const auto found = scope.names.find(expression); found != scope.names.end()) return found->second;
   }
   std::string name = text("v{}", next_name_++);
-  if (fields_ != nullptr) {
-    *fields_ += text("  {} {};\n", type, name);
-    name = "fetched." + name;
+  if (fetching_) {
+    fetching_->fields += text("  {} {};\n", type, name);
+    name = text("{}.{}", fetching_->holder, name);
   }
-  line(text("{}{} = {};", fields_ != nullptr ? "" : text("const {} ", type), name, expression));
+  line(text("{}{} = {};", fetching_ ? "" : text("const {} ", type), name, expression));
   return scopes_.back().names[expression] = name;
 }
 
@@ -153,6 +190,18 @@ std::string CodeWriter::buffer(int id, DType dtype) {
 std::string CodeWriter::size(const Dim& size) {
   return size.is_constant() ? text("Index({}ll)", size)
                             : text("Index(args.s{})", position_in(layout_.sizes, size));
+}
+
+// The scales of codes differ from layer to layer, which as literals would give each a kernel of its own.
+std::string CodeWriter::number(const Instruction& constant) {
+  constexpr size_t longest = 64;  // so that the arguments stay few
+  if (constant.dtype != DType::Float32 || loop_.code.size() > longest ||
+      std::ranges::none_of(loop_.code, is_code, &Instruction::dtype))
+    return literal(constant.constant);
+  const auto [entry, is_new] = number_words_.try_emplace(&constant - loop_.code.data(), layout_.sizes.size());
+  if (is_new)
+    layout_.sizes.emplace_back(std::bit_cast<uint32_t>(static_cast<float>(constant.constant.real())));
+  return text("__uint_as_float(u32(args.s{}))", entry->second);
 }
 
 std::string CodeWriter::divisor(const Dim& size) {
@@ -258,7 +307,7 @@ std::string CodeWriter::compute(const Instruction& instruction, const std::vecto
   std::vector<std::string> in;
   for (const Lanes& operand : operands) in.push_back(operand[lane]);
   switch (instruction.kind) {
-    case Kind::Constant: return literal(instruction.constant);
+    case Kind::Constant: return number(instruction);
     case Kind::Index: {
       // As data, a position may be far larger than any offset.
       std::string code = index(in_lane(instruction.index, lane), lane, false);
@@ -280,6 +329,7 @@ std::string CodeWriter::compute(const Instruction& instruction, const std::vecto
     case Kind::Bind: return text("wrap_index({}, {})", in[0], size(extent_of(instruction.index)));
     case Kind::Select: return text("{} ? {} : {}", in[0], in[1], in[2]);
     case Kind::Cast: {
+      if (is_narrow(instruction.dtype)) return text("u8(pack_saturated<e4m3>({}, 0, 0))", in[0]);
       const bool is_small = is_integer(instruction.dtype) && is_clamped(loop_, instruction.operands[0]);
       return text("convert<{}>({}({}))", type_name(instruction.dtype), is_small ? "__float2int_rz" : "",
                   in[0]);
@@ -287,8 +337,8 @@ std::string CodeWriter::compute(const Instruction& instruction, const std::vecto
     case Kind::Unary:
     case Kind::Binary: {
       // A result that is about to be rounded to 16 bits can use the hardware's approximations.
-      const bool is_rough = is_half(loop_.dtype) && instruction.dtype == DType::Float32 &&
-                            has_rough_form(instruction.function, loop_);
+      const bool is_rough = instruction.dtype == DType::Float32 &&
+                            has_rough_form(instruction.function, loop_) && stores_coarsely(loop_);
       const bool is_keyword = instruction.function == Function::Not ||
                               instruction.function == Function::And || instruction.function == Function::Or ||
                               instruction.function == Function::Xor;
@@ -321,23 +371,29 @@ bool CodeWriter::is_independent_load(int instruction) const {
   return loop_.code[instruction].kind == Kind::Load && dependencies(loop_, loop_.code[instruction]).empty();
 }
 
-std::string CodeWriter::fetch_independent_loads() {
-  std::string fields;
+std::string CodeWriter::fetch(const std::vector<int>& loads, const std::string& holder) {
   // Only the loads stay in scope: whatever else the fetching function has named is local to it.
   scopes_.back().names.clear();
-  fields_ = &fields;
-  for (int i = 0; i < std::ssize(loop_.code); ++i) {
-    if (is_independent_load(i)) values(i);
-  }
-  fields_ = nullptr;
-  return fields;
+  fetching_ = {holder, ""};
+  for (const int load : loads) values(load);
+  return std::exchange(fetching_, std::nullopt).value_or(Fetching()).fields;
 }
 
 void CodeWriter::store(const std::string& condition) {
-  const Lanes results = values(loop_.result());
-  const Access where = access(loop_.offset);
-  const std::string start =
-      text("if ({}) store<{}>({} + ", condition, type_name(loop_.dtype), buffer(loop_.buffer, loop_.dtype));
+  store(condition, loop_.own_result(), loop_.buffer, loop_.dtype, loop_.offset);
+  for (const Instruction& other : loop_.code) {
+    if (other.kind == Kind::Store)
+      store(condition, other.operands[0], other.buffer, other.dtype, other.index);
+  }
+}
+
+void CodeWriter::store(const std::string& condition, int instruction, int to, DType dtype,
+                       const Dim& offset) {
+  const std::optional<int> real = before_saturating(loop_, instruction);
+  const Lanes results = values(real.value_or(instruction));
+  const Access where = access(offset);
+  const std::string start = text("if ({}) store{}<{}>({} + ", condition, real ? "_saturated" : "",
+                                 real && is_narrow(dtype) ? "e4m3" : type_name(dtype), buffer(to, dtype));
   if (where.is_vector || all_equal(where.offsets)) {
     return line(text("{}{}, {});", start, where.offsets[0], where.is_vector ? join(results) : results[0]));
   }

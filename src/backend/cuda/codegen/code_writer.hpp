@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,7 +19,7 @@ std::string combining_preamble(const Kernel& kernel);
 // What the generated `struct Arguments` holds: 8-byte words, in this order after the fault and the position.
 struct ArgumentLayout {
   std::vector<int> buffers;
-  Shape sizes;
+  Shape sizes;     // or the bits of floats
   Shape divisors;  // each as the multiplier and the shift that divide by it
 
   size_t words() const { return 2 + buffers.size() + sizes.size() + divisors.size(); }
@@ -55,9 +56,8 @@ class CodeWriter {
   void supply(int instruction, Lanes lanes) { supplied_[instruction] = std::move(lanes); }
   // Whether a Load needs no other instruction, so that it can be issued early.
   bool is_independent_load(int instruction) const;
-  // Loads into fields of a struct named `fetched`, and gives their declarations. Later code reads those
-  // fields.
-  std::string fetch_independent_loads();
+  // Loads into fields of the struct `holder`, and gives their declarations. Later code reads those fields.
+  std::string fetch(const std::vector<int>& loads, const std::string& holder);
   void store(const std::string& condition);
 
   const ArgumentLayout& layout() const { return layout_; }
@@ -69,6 +69,10 @@ class CodeWriter {
     std::map<std::string, std::string> names;  // by expression
     std::map<std::pair<int, std::string>, Lanes> values;
   };
+  struct Fetching {
+    std::string holder;
+    std::string fields;
+  };
   struct Access {
     Lanes offsets;
     bool is_vector;
@@ -77,10 +81,12 @@ class CodeWriter {
   std::string named(const std::string& type, const std::string& expression);
   std::string buffer(int id, DType dtype);
   std::string index(const Dim& expression, int lane, bool is_outermost = true);
+  std::string number(const Instruction& constant);
   std::string divisor(const Dim& size);
   std::string atom(const Atom& factor, int lane);
   Dim in_lane(const Dim& expression, int lane) const;
   Access access(const Dim& offset);
+  void store(const std::string& condition, int instruction, int to, DType dtype, const Dim& offset);
   Lanes load(const Instruction& instruction);
   std::string compute(const Instruction& instruction, const std::vector<Lanes>& operands, int lane);
 
@@ -93,9 +99,10 @@ class CodeWriter {
   std::vector<DType> buffer_types_;
   std::vector<Scope> scopes_{1};
   std::map<int, Lanes> supplied_;
+  std::map<int64_t, size_t> number_words_;  // by instruction, among the layout's sizes
   std::string suffix_;
   std::string body_;
-  std::string* fields_ = nullptr;  // set while fetching
+  std::optional<Fetching> fetching_;
   int next_name_ = 0;
 };
 

@@ -8,7 +8,8 @@ namespace castiron::cuda {
 
 // An epilogue as source for a hand-written kernel to follow. It defines `lanes`, and for that many
 // neighbouring columns: fetch(), which loads the other operands into a Fetched, and finish(), which computes
-// and stores. Both take a row, and a column counted in groups of lanes.
+// and stores. Both take a row, and a column counted in groups of lanes. A Fetched has a part that all rows
+// share, so fetch() is also there as fetch_by_column() and fetch_by_row().
 class EpilogueCode {
  public:
   EpilogueCode(const Loop& epilogue, int lanes);

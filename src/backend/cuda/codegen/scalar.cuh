@@ -13,6 +13,7 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 struct f16 {};
 struct bf16 {};
+struct e4m3 {};  // its codes lie and are held as u8
 
 template <class A, class B>
 constexpr bool same = false;

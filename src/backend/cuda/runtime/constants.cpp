@@ -15,9 +15,9 @@ namespace {
 
 using Order = WeightLayout::Order;
 
-// A matrix is [batch, depth, column], and filters are [column, window..., depth].
+// A MatMul's matrix is [batch, depth, column]. Other weights are [column, maybe window..., depth].
 Axes axes_in(Order order, const Kernel& kernel) {
-  if (kernel.anchor != Op::Conv) return order == Order::ColumnsLast ? Axes{0, 1, 2} : Axes{0, 2, 1};
+  if (kernel.anchor == Op::MatMul) return order == Order::ColumnsLast ? Axes{0, 1, 2} : Axes{0, 2, 1};
   Axes axes = axis_range(0, static_cast<int>(kernel.operands[1].shape.size()));
   if (order == Order::ColumnsLast) std::rotate(axes.begin(), axes.begin() + 1, axes.end());
   return axes;
@@ -33,8 +33,9 @@ class Layout {
     View& view = kernel.operands[1];
     const View source{view.buffer, view.offset, permuted(view.shape, order), permuted(view.strides, order)};
     const int64_t count = product(view.shape).constant();
-    const int64_t depth = count / view.shape[kernel.anchor == Op::Conv ? 0 : 2].constant();
+    const int64_t depth = count / view.shape[kernel.anchor == Op::MatMul ? 2 : 0].constant();
     const int64_t padded = round_up(count, weight_column_group * depth);
+    const DType dtype = program_.buffers[view.buffer].dtype;
     const bool is_in_order = is_dense(source) && program_.buffers[view.buffer].count == count;
     const auto constant = place(is_in_order ? whole(view.buffer) : source, padded);
     // An embedding table may be the weights of the last GEMM too.
@@ -42,7 +43,7 @@ class Layout {
     constants.push_back(constant);
     view = {static_cast<int>(program_.buffers.size()), 0, view.shape,
             permuted(to_shape(dense_strides(evaluate(source.shape, {}))), inverse(order))};
-    program_.buffers.push_back({Buffer::Kind::Constant, kernel.dtype, count});
+    program_.buffers.push_back({Buffer::Kind::Constant, dtype, count});
   }
 
   void keep_as_it_is(int buffer) {

@@ -7,6 +7,7 @@
 #include "backend/cuda/runtime/device_recipes.hpp"
 #include "backend/cuda/runtime/fault_reporter.hpp"
 #include "schedule/horizontal_fusion.hpp"
+#include "schedule/multi_output_fusion.hpp"
 #include "support/error.hpp"
 
 namespace castiron::cuda {
@@ -27,6 +28,10 @@ const Device& Shared::usable_device() const {
 
 CudaExecutable::CudaExecutable(const Graph& graph, Program scheduled, Shared& resources)
     : program(std::move(scheduled)), shared(resources), setting{program, shared.options, shared.gpu} {
+  fuse_outputs(program, [&](const Kernel& kernel) {
+    return accepting(graph.nodes()[kernel.anchor_node], shared.gpu).front()->contract.epilogue ==
+           KernelContract::Epilogue::Full;
+  });
   std::map<int, Providers> providers;  // by anchor
   WeightOrders orders;
   for (const Kernel& kernel : program.kernels) {

@@ -6,14 +6,15 @@
 // A warp has 16 rows of each slab. The weights arrive with their rows shuffled, so that a thread's sums form
 // packs of 8 neighbouring columns.
 using Sums = Sum[slabs][tile_columns / 2];
-constexpr int slab_packs = tile_columns / 16;
-constexpr int packs = slabs * slab_packs;
+// So many packs, one for each of a thread's rows, have the same columns.
+constexpr int thread_rows = 2 * slabs;
+constexpr int packs = thread_rows * tile_columns / 32;
 // Rows that are aligned to only half of a pack are finished in halves.
 constexpr int pack_parts = lanes == 4 ? 2 : 1;
 
-// Pack p of a slab holds row p % 2 * 8 and the 32 columns from p / 2 * 32, shared among four threads.
+// A pack's 32 columns are shared among four threads.
 __forceinline__ Sum& element(Sums& sums, int pack, int i) {
-  return sums[pack / slab_packs][(pack % slab_packs / 2 * 4 + i / 2) * 4 + pack % 2 * 2 + i % 2];
+  return sums[pack / 2 % slabs][(pack / thread_rows * 4 + i / 2) * 4 + pack % 2 * 2 + i % 2];
 }
 
 // The blocks that split a depth take turns at finishing each warp's packs.
@@ -74,21 +75,25 @@ struct Finisher {
   // How many packs' loads have started once `finished` packs are done: as many as fit the registers that the
   // sums leave, and each finished pack leaves 8 more.
   static constexpr int started(int finished) {
-    const int fitting = 4 * (spare_registers + 8 * finished) / (pack_parts * sizeof(Fetched));
-    const int count = finished + (fitting < 1 ? 1 : fitting > 10 ? 10 : fitting);
-    return count < packs ? count : packs;
+    const auto bytes_until = [&](int end) {
+      const int columns = (end + thread_rows - 1) / thread_rows - finished / thread_rows;
+      return pack_parts * ((end - finished) * (sizeof(ByRow) / 2 * 2) + columns * (sizeof(ByColumn) / 2 * 2));
+    };
+    int end = finished + 1;
+    while (end < finished + 10 && bytes_until(end + 1) <= 4 * (spare_registers + 8 * finished)) ++end;
+    return end < packs ? end : packs;
   }
 
   const Arguments& args;
   const WgmmaParams& params;
   int row, column, end_row;
   Fetched fetched[packs][pack_parts];
-  int stored_rows[2 * slabs];  // where the taps share a step
+  int stored_rows[thread_rows];  // where the taps share a step
 
-  __forceinline__ int first_row(int pack) const { return row + pack / slab_packs * 64 + pack % 2 * 8; }
-  __forceinline__ int first_column(int pack) const { return column + pack % slab_packs / 2 * 32; }
+  __forceinline__ int first_row(int pack) const { return row + pack / 2 % slabs * 64 + pack % 2 * 8; }
+  __forceinline__ int first_column(int pack) const { return column + pack / thread_rows * 32; }
   __forceinline__ int row_of(int pack) const {
-    return taps > 1 ? stored_rows[pack / slab_packs * 2 + pack % 2] : first_row(pack) + threadIdx.x % 32 / 4;
+    return taps > 1 ? stored_rows[pack % thread_rows] : first_row(pack) + threadIdx.x % 32 / 4;
   }
   __forceinline__ int column_of(int pack) const { return first_column(pack) + threadIdx.x % 4 * 8; }
   __forceinline__ bool owns(int pack) const {
@@ -105,15 +110,19 @@ struct Finisher {
 #pragma unroll
     for (int i = First * pack_parts; i < End * pack_parts && lanes > 1; ++i) {
       const int pack = i / pack_parts, part = i % pack_parts;
-      fetch(args, min(row_of(pack), params.rows - 1),
-            u32(min(column_of(pack) + part * lanes, params.columns - lanes)) / lanes, fetched[pack][part]);
+      const u32 at = u32(min(column_of(pack) + part * lanes, params.columns - lanes)) / lanes;
+      if (pack % thread_rows == 0) {
+        fetch_by_column(args, at, fetched[pack][part]);
+      } else {
+        fetched[pack][part].by_column = fetched[pack - 1][part].by_column;
+      }
+      fetch_by_row(args, min(row_of(pack), params.rows - 1), at, fetched[pack][part]);
     }
   }
   __forceinline__ void start() {
 #pragma unroll
-    for (int i = 0; taps > 1 && i < 2 * slabs; ++i) {
-      const u32 pixel = first_row(i / 2 * slab_packs + i % 2) + threadIdx.x % 32 / 4,
-                line = pixel / params.output[0];
+    for (int i = 0; taps > 1 && i < thread_rows; ++i) {
+      const u32 pixel = first_row(i) + threadIdx.x % 32 / 4, line = pixel / params.output[0];
       stored_rows[i] =
           pixel - line * params.output[0] < params.output[0] - reach ? pixel - line * reach : end_row;
     }

@@ -23,6 +23,10 @@ constexpr int64_t cached_bytes = int64_t{16} << 20;
 
 constexpr int64_t widest_tile = 256;
 
+// Tensor cores keep about 14 bits of a sum of float8. Up to this depth that costs far less than rounding to
+// float8 does.
+constexpr int64_t deepest_float8_sum = 4096;
+
 int narrow(int64_t number) { return static_cast<int>(number); }
 
 bool is_conv(const Kernel& kernel) { return std::holds_alternative<Window>(kernel.attributes); }
@@ -70,10 +74,7 @@ class WgmmaGemm : public Step {
 
   WgmmaGemm(const Kernel& kernel, const Setting& setting, int position, OperandTypes types);
   WgmmaGemm(const Kernel& kernel, const Setting& setting)
-      : WgmmaGemm(kernel, setting, setting.position_of(kernel),
-                  {kernel.operand_dtype, is_half(kernel.dtype)
-                                             ? kernel.dtype
-                                             : setting.program.buffers[kernel.operands[1].buffer].dtype}) {}
+      : WgmmaGemm(kernel, setting, setting.position_of(kernel), {kernel.dtype, kernel.dtype}) {}
 
   std::vector<std::string> sources() const override { return sources_; }
   bool serves_most_sizes() const override { return !may_yield_; }
@@ -179,7 +180,7 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
             .is_conv = is_conv(kernel),
             .has_aligned_rows = epilogue_.lanes() > 1,
             .groups = kernel.anchor == Op::GroupedMatMul ? kernel.operands[1].shape[0].constant() : 0,
-            .is_float8 = types.a == DType::Float8E4M3FN} {
+            .promotes = types.a == DType::Float8E4M3FN && 2 * depth_ > deepest_float8_sum} {
   for (const Instruction& instruction : kernel.loop.code) {
     work_.has_activation |= info(instruction.function).kind == FunctionClass::Costly;
     work_.has_residual |=
@@ -212,9 +213,12 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
       may_yield_ = may_yield_ || yields_to_library(work, tilings(work, shapes_, setting.gpu)[0]);
     }
   }
-  next_ = next_gemm(setting, position_, suits);
+  const auto is_alike = [](const Kernel& other, const Setting& given) {
+    return suits(other, given) || (other.anchor && is_scaled_product(*other.anchor));
+  };
+  next_ = next_gemm(setting, position_, is_alike);
   is_between_gemms_ = next_ != nullptr && setting.position_of(*next_) == position_ + 1 && position_ > 0 &&
-                      suits(setting.program.kernels[position_ - 1], setting);
+                      is_alike(setting.program.kernels[position_ - 1], setting);
 }
 
 std::string WgmmaGemm::source(TileShape tile, bool wide_indices) const {
@@ -351,47 +355,12 @@ bool accepts_groups(const Node& node, const DeviceModel& gpu) {
          (*shape)[2] % 8 == 0;
 }
 
-// It has no stand-in, so whatever TMA cannot read must be plain from the node. Zero points are for the caller
-// to take out.
-bool accepts_integers(const Node& node, const DeviceModel& gpu) {
-  if (!gpu.has_wgmma || (node.op != Op::IntegerMatMul && node.op != Op::IntegerConv)) return false;
-  const auto is_zero = [](Value point) {
-    return uniform_value(point) && uniform_value(point)->integer() == 0;
-  };
-  const auto shape = static_extents(node.inputs[1].shape());
-  if (!shape || shape->front() % weight_column_group != 0 || shape->back() % 16 != 0 ||
-      !is_zero(node.inputs[2]) || !is_zero(node.inputs[3]))
-    return false;
-  if (node.op == Op::IntegerMatMul) return true;
-  const auto& window = node.get<Window>();
-  if (window.groups != 1 || shape->size() != 4) return false;
-  for (int axis = 0; axis < 2; ++axis) {
-    const int64_t stride = window.strides[axis];
-    if (stride > 8 || window.size[axis] * window.dilations[axis] > 50 ||
-        !window.padding[axis].is_constant() || std::abs(window.padding[axis].constant()) > 50)
-      return false;
-    // The padding after is small too if the result's size is that of an input which is not much longer or
-    // shorter.
-    int64_t change = -50;
-    while (change <= 20 &&
-           node.type.shape[axis + 1] != floor_div(node.inputs[0].size(axis + 1) + change, stride))
-      ++change;
-    if (change > 20) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 std::unique_ptr<Step> make_wgmma_gemm(const Kernel& kernel, const Setting& setting, int position,
                                       OperandTypes types) {
   return std::make_unique<WgmmaGemm>(kernel, setting, position, types);
 }
-
-const KernelProvider wgmma_integer_gemm{
-    .contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},
-    .accepts = accepts_integers,
-    .make = make_step<WgmmaGemm>};
 
 const KernelProvider wgmma_grouped_gemm{
     .contract = {KernelContract::Operands::Dense, KernelContract::Epilogue::Full},

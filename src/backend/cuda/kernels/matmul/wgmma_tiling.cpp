@@ -79,7 +79,7 @@ std::vector<TileShape> tile_shapes(const GemmWork& work) {
   const auto offer = [&](TileShape tile, bool is_useful) {
     if (is_useful) shapes.push_back(tile);
   };
-  if (work.is_float8) {
+  if (work.promotes) {
     for (const auto& [rows, width] : {std::pair(64, 32), {64, 64}, {128, 64}, {128, 128}, {128, 192}})
       offer({.rows = rows, .columns = width, .promotes = true}, width <= 64 || fits(width));
     return shapes;

@@ -66,7 +66,7 @@ struct GemmWork {
   int reach = 0;
   int slices = 4;
   double growth = 1;
-  bool is_float8 = false;
+  bool promotes = false;  // as in TileShape
 };
 
 struct Tiling {

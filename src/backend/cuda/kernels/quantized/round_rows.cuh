@@ -8,20 +8,9 @@
 
 // Four values, the first in the lowest byte.
 __forceinline__ u32 rounded(const Pack<T, 8>& pack, int first, float factor) {
-  u32 halves[2];
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const float low = pack.at(first + 2 * i) * factor, high = pack.at(first + 2 * i + 1) * factor;
-    if constexpr (is_float8) {
-      u16 pair;
-      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-      halves[i] = pair;
-    } else {
-      // Beside this number, the last bits of a mantissa are whole units.
-      halves[i] = __byte_perm(__float_as_uint(low + 0x1.8p23f), __float_as_uint(high + 0x1.8p23f), 0x40);
-    }
-  }
-  return __byte_perm(halves[0], halves[1], 0x5410);
+  using Code = typename Choose<is_float8, e4m3, i8>::Type;
+  const auto level = [&](int i) { return pack.at(first + i) * factor; };
+  return pack_saturated<Code>(level(0), level(1), pack_saturated<Code>(level(2), level(3), 0));
 }
 
 extern "C" __global__ void __launch_bounds__(threads) kernel(const RoundingParams params) {

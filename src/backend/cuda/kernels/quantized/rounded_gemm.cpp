@@ -5,6 +5,7 @@
 #include "backend/cuda/codegen/code_writer.hpp"
 #include "backend/cuda/kernels/matmul/wgmma_gemm.hpp"
 #include "backend/cuda/kernels/provider.hpp"
+#include "backend/cuda/kernels/quantized/prologue.hpp"
 #include "backend/cuda/kernels/quantized/quantized_params.hpp"
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
@@ -21,36 +22,20 @@ bool has_float8(const Kernel& kernel) {
   return std::get<BlockAttributes>(kernel.attributes).codes == DType::Float8E4M3FN;
 }
 
-// The epilogue, after steps that make the sums of codes into the products that they stand for.
 Loop with_scales(const Kernel& kernel, int workspace) {
-  Loop loop = kernel.loop;
   Shape extents;
-  for (const Dim& variable : loop.outer) extents.push_back(extent_of(variable));
-  const Dim row = flatten(loop.outer, extents) * (sizeof(RoundedRow) / 4);
-  const int result = loop.result();
-  const auto add = [&](Instruction instruction) {
-    loop.code.push_back(std::move(instruction));
-    return loop.result();
-  };
-  const auto load = [&](DType dtype, int buffer, const Dim& index) {
-    return add({.kind = Kind::Load, .dtype = dtype, .buffer = buffer, .index = index});
-  };
-  int sum = add({Kind::Accumulator, has_float8(kernel) ? DType::Float32 : DType::Int32});
+  for (const Dim& variable : kernel.loop.outer) extents.push_back(extent_of(variable));
+  const Dim row = flatten(kernel.loop.outer, extents) * (sizeof(RoundedRow) / 4);
+  Prologue steps(kernel.loop);
+  int sum = steps.add({Kind::Accumulator, has_float8(kernel) ? DType::Float32 : DType::Int32});
   if (!has_float8(kernel)) {
-    sum = add({Kind::Binary, DType::Int32, {sum, load(DType::Int32, workspace, row + 1)}, Function::Add});
-    sum = add({Kind::Cast, DType::Float32, {sum}});
+    sum = steps.add(
+        {Kind::Binary, DType::Int32, {sum, steps.load(DType::Int32, workspace, row + 1)}, Function::Add});
+    sum = steps.add({Kind::Cast, DType::Float32, {sum}});
   }
-  sum = add({Kind::Binary,
-             DType::Float32,
-             {sum, load(DType::Float32, kernel.operands[2].buffer, loop.inner[0])},
-             Function::Multiply});
-  const Instruction product{
-      Kind::Binary, DType::Float32, {sum, load(DType::Float32, workspace, row)}, Function::Multiply};
-  std::replace_if(
-      loop.code.begin(), loop.code.begin() + result + 1,
-      [](const Instruction& instruction) { return instruction.kind == Kind::Accumulator; }, product);
-  loop.keep_only(result);
-  return loop;
+  sum = steps.apply(Function::Multiply, sum, kernel.operands[2].buffer, kernel.loop.inner[0]);
+  sum = steps.apply(Function::Multiply, sum, workspace, row);
+  return std::move(steps).before_epilogue(sum);
 }
 
 // The codes follow the RoundedRows.

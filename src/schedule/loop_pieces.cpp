@@ -1,16 +1,32 @@
-#include "backend/cpu/loops/loop_pieces.hpp"
+#include "schedule/loop_pieces.hpp"
 
 #include <algorithm>
 #include <optional>
 #include <set>
 
-#include "backend/cpu/loops/loop_patterns.hpp"
-
-namespace castiron::cpu {
+namespace castiron {
 namespace {
 
 using Kind = Instruction::Kind;
 constexpr int none = Instruction::none;
+
+// The least constant that divides `variable` somewhere in the index, and its extent evenly; or 0.
+int64_t least_divisor(const Dim& index, const Dim& variable, int64_t least) {
+  const Dim& extent = extent_of(variable);
+  for (const Term& term : index.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (atom->is_leaf() || !atom->has_variables) continue;
+      least = least_divisor(atom->a, variable, least);
+      const bool divides = atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod;
+      if (!divides || atom->a != variable || !atom->b.is_constant()) continue;
+      const int64_t divisor = atom->b.constant();
+      if (divisor > 1 && extent != divisor && extent.divisor() % divisor == 0 &&
+          (least == 0 || divisor < least))
+        least = divisor;
+    }
+  }
+  return least;
+}
 
 // The variable at `position`, plus `offset`.
 struct Shifted {
@@ -138,6 +154,21 @@ class Cutter {
 
 }  // namespace
 
+bool split_divided_variable(Loop& loop, size_t position) {
+  std::vector<Dim>& variables = loop.outer;
+  const Dim whole = variables[position];
+  int64_t divisor = 0;
+  loop.for_each_index([&](const Dim& index) { divisor = least_divisor(index, whole, divisor); });
+  if (divisor == 0 || !loop.inner.empty()) return false;
+  const int id = unused_variable_id(loop);
+  const Dim high = Dim::variable(id, floor_div(extent_of(whole), divisor));
+  const Dim low = Dim::variable(id + 1, divisor);
+  loop.for_each_index([&](Dim& index) { index = index.substitute(whole, high * divisor + low); });
+  variables[position] = low;
+  variables.insert(variables.begin() + static_cast<int64_t>(position), high);
+  return true;
+}
+
 std::vector<Loop> cut_at_seams(const Loop& loop) {
   const Dim count = iteration_count(loop.outer);
   const int64_t tests = std::ranges::count(loop.code, Kind::Inside, &Instruction::kind);
@@ -182,4 +213,4 @@ Loop with_sizes(Loop loop, const Binding& binding) {
   return loop;
 }
 
-}  // namespace castiron::cpu
+}  // namespace castiron
