@@ -10,6 +10,9 @@
 namespace castiron {
 namespace {
 
+// Weights and terms within this keep float16 finite.
+constexpr double safe_in_halves = 255;
+
 // An old value that equals matmul * scale + shift, in float32 if the matmul is of halves. The scale and the
 // shift are new values, or none.
 struct Affine {
@@ -29,10 +32,10 @@ Value build(Rewriter& rewriter, const Affine& affine) {
   return widen(affine.shift ? product + cast(affine.shift, product.dtype()) : product);
 }
 
-// Weights and terms within 255 keep float16 finite. Halves take one scale, since each would round them again.
+// Halves take one scale, since each would round them again.
 bool can_absorb_scale(const Affine& affine, RangeOracle& ranges) {
   if (!is_half(affine.product.dtype())) return true;
-  return !affine.scale && is_constant_within(affine.product.input(1), 255, ranges);
+  return !affine.scale && is_constant_within(affine.product.input(1), safe_in_halves, ranges);
 }
 
 // Whether a float32 value goes only through more arithmetic with constants, and then back to `half`. If not,
@@ -48,7 +51,8 @@ bool returns_to(DType half, Value value, const Uses& uses) {
   return false;
 }
 
-// A scaled product takes casts and arithmetic with constants into its own dtype, scales and offsets.
+// A scaled product takes casts and arithmetic with constants into its own dtype, scales and offsets. It
+// may yet be narrowed, and keeps its name, by which `keep_fp32` can prevent that.
 Value fold_into_scaled(Rewriter& rewriter, Value old, RangeOracle& ranges) {
   if (widened(old.dtype()) != DType::Float32 ||
       (!old.is(Op::Cast) && !old.is(Function::Add) && !old.is(Function::Multiply)))
@@ -59,11 +63,12 @@ Value fold_into_scaled(Rewriter& rewriter, Value old, RangeOracle& ranges) {
     std::vector<Value> operands = product->inputs;
     if (old.is(Op::Binary)) {
       const Value term = old.input(1 - side);
-      if (!is_channel_constant(term) || !is_constant_within(term, FLT_MAX, ranges)) continue;
+      if (!is_channel_constant(term) || !is_constant_within(term, safe_in_halves, ranges)) continue;
       const Value vector = widen(channel_vector(rewriter[term]));
       if (old.is(Function::Multiply)) operands[2] = operands[2] * vector;
       operands[3] = binary(old->get<Function>(), operands[3], vector);
     }
+    rewriter.graph().set_origin(product->origin);
     return rewriter.graph().add(product->op, std::move(operands), product->attributes, old->type);
   }
   return {};
@@ -92,7 +97,7 @@ GraphPtr fold_scales(const Graph& graph, RangeOracle& ranges) {
       const Value term = old.input(1 - side);
       if (!continues(old.input(side))) continue;
       Affine affine = affines[old.input(side)->id];
-      const double limit = is_half(affine.product.dtype()) ? 255 : FLT_MAX;
+      const double limit = is_half(affine.product.dtype()) ? safe_in_halves : FLT_MAX;
       if (!is_channel_constant(term) || !is_constant_within(term, limit, ranges)) continue;
       const Value vector = widen(channel_vector(rewriter[term]));
       if (old.is(Function::Add)) {

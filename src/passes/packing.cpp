@@ -141,6 +141,7 @@ Value Packer::scaled(Value layer, const Codes& x, Value weights, Value scales) {
   const Value node = view_base(product);
   std::vector<Value> operands = node->inputs;
   for (size_t i = 1; i < operands.size(); ++i) operands[i] = folded(operands[i]);
+  if (!std::all_of(operands.begin() + 1, operands.end(), is_constant)) return {};
   const Value packed = node.graph().add(node->op, std::move(operands), node->attributes, node->type);
   return target_->has_kernel(*packed) ? reshape(packed, layer.shape()) : Value();
 }

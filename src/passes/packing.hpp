@@ -33,8 +33,8 @@ class Packer {
   // The product, which may be reshaped, on folded weights; or no value, if the target has no kernel for that.
   Value with_kernel(Value product);
   // A float matmul or convolution, like `layer`, as a scaled product of codes; or no value, if the target has
-  // no kernel for that. `weights` are int8 or the bits of float8, with the outputs first, and `scales` are
-  // those of the sums. A convolution that pads must have no zero point.
+  // no kernel for that, or a scale is not constant. `weights` are int8 or the bits of float8, with the
+  // outputs first, and `scales` are those of the sums. A convolution that pads must have no zero point.
   Value scaled(Value layer, const Codes& x, Value weights, Value scales);
   // Whether a QuantizedMatMul is sure to be no slower than its float form. Beside tensor cores, packed
   // weights gain only with few rows; with more they cost a pass that expands them.

@@ -1,5 +1,7 @@
 """Models that come quantized, against integer arithmetic in NumPy and against ONNX's reference."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -300,3 +302,47 @@ def test_float8_pairs_around_layers_match_the_reference(device):
     assert relative_error(castiron.compile(source, device=device)(x), expected) < (
         2e-3 if device == "cuda" else 1e-5
     )
+
+
+def after_a_quantized_layer(body, **weights):
+    """`body` makes `t` from the layer's result `p`."""
+    text = f"""g (float[N,64] x) => (float[N,1] y) {{
+        {pair("x")}
+        matrix = DequantizeLinear(w, s)
+        [layer] p = MatMul(x_dq, matrix)
+        {body}
+        y = ReduceMean(t, last)
+    }}"""
+    quantized = {"w": codes(np.int8, 64, 64), "s": np.float32(0.02), "z": np.int8(0)}
+    return model(text, last=np.array([1]), **quantized, **weights)
+
+
+def stored_dtype(source, folder, capsys, *flags):
+    """Of the first scaled product's result, under fp16 on an H100."""
+    onnx.save(source, path := folder / "m.onnx")
+    assert main(["inspect", str(path), "--arch=sm_90", "--precision=fp16", "--stage=kernels", *flags]) == 0
+    return re.search(r"scaled_matmul -> b\d+ \(temporary (\w+)\)", capsys.readouterr().out)[1]
+
+
+@pytest.mark.parametrize("operator", ["Add", "Mul"])
+@pytest.mark.parametrize(("size", "dtype"), [(2, "float16"), (2e5, "float32")])
+def test_a_constant_beyond_halves_keeps_a_scaled_product_wide(operator, size, dtype, tmp_path, capsys):
+    source = after_a_quantized_layer(f"t = {operator}(p, c)", c=np.linspace(size / 2, size, 64, dtype="f"))
+    assert stored_dtype(source, tmp_path, capsys) == dtype
+
+
+def test_keep_fp32_finds_a_scaled_product_that_has_taken_in_its_bias(tmp_path, capsys):
+    source = after_a_quantized_layer("t = Add(p, c)", c=floats(64))
+    assert stored_dtype(source, tmp_path, capsys, "--keep-fp32=layer") == "float32"
+
+
+def test_a_scale_that_a_call_computes_gives_an_integer_product():
+    text = """g (float[N,64] x) => (float[N,64] y) {
+        a = MatMul(x, u)
+        q, scale, zero = DynamicQuantizeLinear(a)
+        d = DequantizeLinear(q, scale, zero)
+        matrix = DequantizeLinear<axis=1>(w, ws)
+        y = MatMul(d, matrix)
+    }"""
+    source = model(text, u=floats(64, 64), w=codes(np.int8, 64, 64), ws=scales(64))
+    assert kinds(compile_without_gpu(source, precision="fp16"))["integer_matmul"] == 1
