@@ -13,7 +13,7 @@
 // The includer defines tile_rows, tile_columns, teams, taps, reach, slices (of 32 bytes, along a step), Sum,
 // promotes, slabs (of 64 rows, for each warpgroup), can_split, joins_in_ring, can_pair, borrows_registers,
 // spare_registers, most_threads, window_axes, group_count, shifts_last_tile, multiply(), and the epilogue:
-// lanes (8, 4 or 1), Fetched, fetch() and finish().
+// lanes (8, 4 or 1), Fetched and its two parts, their fetches, and finish().
 
 constexpr int team_warps = tile_rows / slabs / 16;
 
