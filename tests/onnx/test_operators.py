@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx.numpy_helper import from_array
 from onnx.reference import ReferenceEvaluator
@@ -325,6 +326,20 @@ def test_experts_of_another_layout_are_refused(shape, attributes, complaint):
     model, _ = node("ms.QMoE", ["x", "logits", *layers], [{"x": r(3, 48), "logits": r(3, 2)}], **attributes)
     with pytest.raises(castiron.Error, match=complaint):
         castiron.compile(model, device="cpu")
+
+
+def test_square_experts_of_halves_must_say_that_they_are_plain():
+    r = normal(0)
+    layers = [np.full((2, 16, 8), 0x9A, np.uint8), r(2, 16).astype(np.float16), None] * 2
+    feed = {"x": r(3, 16).astype(np.float16), "logits": r(3, 2).astype(np.float16)}
+    unsaid, _ = node("ms.QMoE", ["x", "logits", *layers[:-1]], [feed], k=1, activation_type="relu")
+    with pytest.raises(castiron.UnsupportedError, match="all square"):
+        castiron.compile(unsaid, device="cpu")
+    unsaid.graph.node[0].attribute.append(onnx.helper.make_attribute("weights_prepacked", 0))
+    x, chosen, levels = feed["x"].astype("f"), feed["logits"].argmax(1), np.tile([2, 1], 8)
+    hidden = np.maximum((x @ levels)[:, None] * layers[1][chosen], 0)
+    expected = (hidden @ levels)[:, None] * layers[1][chosen]
+    np.testing.assert_allclose(castiron.compile(unsaid, device="cpu")(**feed), expected, rtol=1e-2)
 
 
 def test_an_encoder_that_must_know_every_category_refuses_another():

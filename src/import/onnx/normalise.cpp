@@ -33,8 +33,6 @@ constexpr Default defaults[] = {
     {"MRotaryEmbedding", "is_packed_batching", 0},
     {"MatMulNBits", "weight_prepacked", 0},
     {"QMoE", "quant_type", "int"},
-    {"QMoE", "weights_prepacked", -1},
-    {"QMoE", "weights_prepacked", 0},
 };
 
 void drop_defaults(SourceNode& node) {

@@ -116,6 +116,30 @@ Value moe(const Call& call) {
   });
 }
 
+// By default, weights are in the layout of whichever provider runs the file. CUDA's, which is only for
+// halves, is stated as [experts, features, packed outputs]. Nothing else gives it away, so with square
+// matrices nothing does.
+void refuse_cuda_layout(const Call& call, Value bytes, Value scales, const Dim& features) {
+  const int64_t packing = call.integer("weights_prepacked", -1);
+  if (packing > 0)
+    fail(Fault::Unsupported, "'weights_prepacked' is {}. Export the model for the CPU.", packing);
+  if (!call.graph().assumptions().decide(same(bytes.size(1), scales.size(1)), true)) {
+    fail(Fault::Unsupported,
+         "the weights {} have no row for each of the scales {}, so they may be packed for CUDA. Export the "
+         "model for the CPU.",
+         bytes.shape(), scales.shape());
+  }
+  const auto has_square_weights = [&](size_t input) {
+    return call.input(input).rank() == 3 && call.input(input).size(1) == features;
+  };
+  if (packing != 0 && is_half(call.input(0).dtype()) && has_square_weights(2) && has_square_weights(5)) {
+    fail(Fault::Unsupported,
+         "the experts' matrices are all square, so they may be packed for CUDA. If they are not, set the "
+         "node's "
+         "'weights_prepacked' to 0.");
+  }
+}
+
 // A scale and a zero point serve a row, or a block of one.
 Layer quantized_layer(const Call& call, int number, const Dim& features) {
   const size_t input = 3 * static_cast<size_t>(number) - 1;
@@ -127,13 +151,7 @@ Layer quantized_layer(const Call& call, int number, const Dim& features) {
   if (bytes.rank() != 3) fail(Fault::Model, "expected a matrix for each expert, but found {}", bytes->type);
   const Value scales = cast(call.input(input + 1), DType::Float32);
   Assumptions& assumptions = call.graph().assumptions();
-  // CUTLASS's layout is often stated as [experts, features, packed outputs], and nothing else gives it away.
-  if (!assumptions.decide(same(bytes.size(1), scales.size(1)), true)) {
-    fail(Fault::Unsupported,
-         "the weights {} have no row for each of the scales {}, so they may be packed for CUDA. Export the "
-         "model for the CPU.",
-         bytes.shape(), scales.shape());
-  }
+  refuse_cuda_layout(call, bytes, scales, features);
   const Value codes = unpack_fields(bytes, bits, features);
   const Dim blocks = scales.rank() == 3 ? scales.size(2) : 1;
   if (const int64_t block = call.integer("block_size", 0); block > 0 && blocks != 1) {
@@ -185,7 +203,7 @@ void add_experts(Ops& ops) {
   ops.add("MoE", floats, attributes, moe);
   attributes.insert(attributes.end(),
                     {"accuracy_level", "block_size", "expert_weight_bits", "fc1_expert_weight_bits",
-                     "fc2_expert_weight_bits", "fc3_expert_weight_bits"});
+                     "fc2_expert_weight_bits", "fc3_expert_weight_bits", "weights_prepacked"});
   ops.add("QMoE", floats, attributes, quantized_moe);
   ops.add("SwiGLU", floats, {"activation_alpha", "activation_beta", "limit", "round_activation"}, swiglu_op);
 }
