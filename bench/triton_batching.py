@@ -19,8 +19,8 @@ from models.triton_server import infer, minilm, sentence, serving
 
 WAYS = {
     "none": ["--max-batch-size=0"],
-    "equal_lengths": ["--pad-axis="],
-    "padded": [],
+    "equal_lengths": [],
+    "padded": ["--pad-axis=sequence_length"],
 }
 SENTENCES = [
     sentence(length, seed) for seed, length in enumerate(np.random.default_rng(0).integers(8, 65, 64))

@@ -178,6 +178,7 @@ void bind_engine(nb::module_& module) {
              return std::ranges::count(engine.source().nodes, dialect, &SourceNode::dialect) > 0;
            })
       .def("updates_in_place", &Engine::updates_in_place)
+      .def("doubt_about_rows", &Engine::doubt_about_rows)
       .def("host_ops", &Engine::host_ops)
       .def("compilations", &Engine::compilations);
 

@@ -5,6 +5,7 @@
 
 #include "engine/execution.hpp"
 #include "engine/ties.hpp"
+#include "ir/rows.hpp"
 #include "support/cancel.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
@@ -210,6 +211,16 @@ std::vector<std::string> Engine::host_ops() const {
       ops.insert(variant->stage_outputs.host_op);
   }
   return {ops.begin(), ops.end()};
+}
+
+std::optional<std::string> Engine::doubt_about_rows() const {
+  const Gate::Hold reading(weights().gate);
+  const std::lock_guard lock(weights().compile_mutex);
+  std::optional<std::string> doubt = "its graph depends on the call";
+  compiler_.dry_run([&](const Cursor& /*cursor*/, const Imported& stage) {
+    if (stage.is_whole) doubt = castiron::doubt_about_rows(*stage.graph);
+  });
+  return doubt;
 }
 
 std::vector<std::string> Engine::updates_in_place() const {

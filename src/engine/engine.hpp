@@ -98,6 +98,8 @@ class Engine {
   std::vector<KernelSummary> kernels() const;
   // The source ops that are computed on the host, although the engine is on a GPU.
   std::vector<std::string> host_ops() const;
+  // As castiron::doubt_about_rows, for the usual call.
+  std::optional<std::string> doubt_about_rows() const;
   // The inputs that every variant so far can update in place.
   std::vector<std::string> updates_in_place() const;
   int compilations() const { return store_.compilations(); }

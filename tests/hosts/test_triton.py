@@ -58,8 +58,17 @@ def add_model(repository, name, source, *flags, config=""):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     repository = tmp_path_factory.mktemp("triton") / "models"
-    add_model(repository, "minilm", minilm(), "--max-batch-size=16", config=FULL_BATCHES)
-    add_model(repository, "encoder", encoder(), "--max-batch-size=16", config=FULL_BATCHES)
+    add_model(
+        repository,
+        "minilm",
+        minilm(),
+        "--max-batch-size=16",
+        "--pad-axis=sequence_length",
+        config=FULL_BATCHES,
+    )
+    add_model(
+        repository, "encoder", encoder(), "--max-batch-size=16", "--pad-axis=length", config=FULL_BATCHES
+    )
     add_model(repository, "unpadded", encoder("ReduceMean"), "--max-batch-size=16", config=FULL_BATCHES)
     add_model(repository, "sine", SINE)
     add_model(repository, "select", SELECT)

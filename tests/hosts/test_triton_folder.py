@@ -1,5 +1,6 @@
 """What `castiron build --triton` writes, and when it lets Triton batch."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -32,10 +33,11 @@ def test_the_folder_holds_the_engine_and_all_that_the_backend_needs(build, tmp_p
     assert f"{folder}/libcastiron.so.0" in needed and "not found" not in needed
 
 
-def test_a_masked_model_is_padded_only_if_that_changes_nothing(build):
-    assert "up to 64 rows, padded along 'length'" in build(encoder())
-    assert "pad_axis" not in build(encoder(), "--pad-axis=")
-    assert "up to 8 rows, of equal shapes" in build(encoder("ReduceMean"), "--max-batch-size=8")
+def test_a_masked_model_is_padded_only_when_asked_and_if_that_changes_nothing(build):
+    printed = build(encoder())
+    assert "up to 64 rows, of equal shapes; --pad-axis=length would" in printed and "pad_axis" not in printed
+    assert "up to 64 rows, padded along 'length'" in build(encoder(), "--pad-axis=length")
+    assert "up to 8 rows, of equal shapes\n" in build(encoder("ReduceMean"), "--max-batch-size=8")
     assert "zeros change the results" in build(encoder("ReduceMean"), "--pad-axis=length")
 
 
@@ -62,6 +64,73 @@ def test_a_model_with_no_mask_is_padded_only_when_asked(build):
 def test_requests_that_cannot_be_joined_are_not(build, text, reason):
     printed = build(model(f"g {text}"))
     assert f"batching: none, since {reason}" in printed and "max_batch_size: 0" in printed
+
+
+def rarely(other):
+    """Gives `other` only for inputs that no trial makes up."""
+    return model(
+        f"""g (float[N,3] x) => (float[N,3] y) {{
+            {other}
+            is_huge = Greater(x, huge)
+            y = Where(is_huge, other, x)
+        }}""",
+        huge=np.float32(1e6),
+        zero=np.array(0),
+        first=np.array([0]),
+        second=np.array([1]),
+        back=np.array([-1]),
+        far=np.array([-(2**62)]),
+        across=np.array([3, -1]),
+        down=np.array([-1, 3]),
+    )
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "other = ReduceMax(x, first)",
+        "other = Softmax<axis=0>(x)",
+        "other = CumSum(x, zero)",
+        "other = Gather(x, first)",
+        "other = Slice(x, back, far, first, back)",
+        "wide = Reshape(x, across) other = Transpose(wide)",
+        "t = Transpose(x) pairs = MatMul(x, t) other = MatMul(pairs, x)",
+        "size = Size(x) other = Cast<to=1>(size)",
+        "ones = Equal(x, x) counted = Cast<to=1>(ones) other = ReduceSum(counted, first)",
+    ],
+)
+def test_rows_that_meet_only_for_rare_inputs_are_not_batched(build, other):
+    printed = build(rarely(other))
+    assert "batching: none, since its rows may affect each other" in printed
+    assert "max_batch_size: 0" in printed
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "other = ReduceMax(x, second)",
+        "other = Slice(x, back, far, second, back)",
+        "flat = Reshape(x, back) root = Sqrt(flat) other = Reshape(root, down)",
+        "t = Transpose(x) weights = Softmax<axis=0>(t) other = Transpose(weights)",
+        "best = ArgMax<axis=1>(x) other = GatherElements<axis=1>(x, best)",
+    ],
+)
+def test_rows_that_stay_apart_are_batched(build, other):
+    assert "up to 64 rows" in build(rarely(other))
+
+
+@pytest.mark.parametrize("is_many", ["Greater(rows, limit)", "Less(rows, limit)", "Equal(rows, limit)"])
+def test_a_model_that_branches_on_the_number_of_rows_is_not_batched(build, is_many):
+    source = model(
+        f"""g (float[N,3] x) => (float[N,3] y) {{
+            rows = Shape<end=1>(x)
+            is_many = {is_many}
+            y = If(is_many) <then_branch = a () => (float[N,3] p) {{ p = Neg(x) }},
+                             else_branch = b () => (float[N,3] q) {{ q = Abs(x) }}>
+        }}""",
+        limit=np.array([8]),
+    )
+    assert "batching: none, since its graph depends" in build(source)
 
 
 def test_a_model_with_state_is_not_batched(build):

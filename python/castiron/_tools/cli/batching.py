@@ -1,4 +1,4 @@
-"""Finds out, by trying it, whether a server may run several requests to a model as one."""
+"""Finds out, from its graph and by trying it, whether a server may run several requests to a model as one."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -65,10 +65,14 @@ class BatchingTrial:
             return "it refuses made-up inputs; --input gives their sizes"
         if any(self._has_rows_of_its_own(port) for port in self._inputs[1:]):
             return "its inputs may differ in their first axis"
-        return None if self._agrees([self._request(1), self._request(2)]) else "its rows affect each other"
+        # One row alone may take another graph than the one that is analysed.
+        if not self._agrees([self._request(1), self._request(2)]):
+            return "its rows affect each other"
+        cores = self._engine._executor.cores()
+        return cores[0].compiled.doubt_about_rows() if len(cores) == 1 else "its graph depends on the call"
 
     def masked_axis(self) -> str | None:
-        """The last axis of a mask, if zeros along it change no result."""
+        """The last axis of a mask, if zeros along it change no result of the trial."""
         last = [_axes(port)[-1] for port in self._inputs if _is_mask(port) and _axes(port)[1:]]
         return next((axis for axis in last if isinstance(axis, str) and self.allows_padding(axis)), None)
 

@@ -33,7 +33,7 @@ def add_triton_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--pad-axis",
         metavar="NAME",
-        help="batch unequal lengths by padding; by default a mask's axis, '' for none",
+        help="batch unequal lengths by padding this axis with zeros",
     )
 
 
@@ -42,7 +42,8 @@ def engine_path(folder: str) -> str:
 
 
 def choose_batching(arguments: argparse.Namespace, engine: Engine) -> Batching:
-    """A batch size that is given is taken as the user's word that the rows are independent."""
+    """A batch size that is given is taken as the user's word that the rows are independent. Padding always
+    needs their word, since what it changes depends on the data."""
     size, axis = arguments.max_batch_size, arguments.pad_axis
     if size is not None and not 0 <= size < 2**31:
         raise InputError(f"--max-batch-size must be a count of rows, or 0, not {size}.")
@@ -70,10 +71,12 @@ def choose_batching(arguments: argparse.Namespace, engine: Engine) -> Batching:
         )
     if obstacle:
         return Batching(f"none, since {obstacle}")
-    size, axis = size or _USUAL_BATCH_SIZE, trial.masked_axis() if axis is None else axis
-    return Batching(
-        f"up to {size} rows, {f'padded along {axis!r}' if axis else 'of equal shapes'}", size, axis
-    )
+    size = size or _USUAL_BATCH_SIZE
+    if axis:
+        return Batching(f"up to {size} rows, padded along {axis!r}", size, axis)
+    masked = trial.masked_axis()
+    hint = f"; --pad-axis={masked} would join unequal lengths" if masked else ""
+    return Batching(f"up to {size} rows, of equal shapes{hint}", size)
 
 
 def _config(arguments: argparse.Namespace, batching: Batching) -> str:
@@ -85,7 +88,7 @@ def _config(arguments: argparse.Namespace, batching: Batching) -> str:
             f"instance_group {{ count: 1 kind: {'KIND_CPU' if kind == 'cpu' else 'KIND_GPU'}{gpus} }}"
         )
     parameters = {
-        "pad_axis": batching.pad_axis or None,
+        "pad_axis": batching.pad_axis,
         "threads": arguments.threads,
         "tune": 1 if arguments.tune else None,
         "cache_dir": arguments.cache_dir and str(Path(arguments.cache_dir).absolute()),
