@@ -43,8 +43,9 @@ def main(build: Path, names: list[str]) -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     settings = output_of([TIDY, "--version"]).split(b"Host")[0] + (ROOT / ".clang-tidy").read_bytes()
     entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    # That example needs ONNX Runtime's headers, which only `make test-hosts` fetches.
-    tracked = output_of(["git", "ls-files", "*.cpp", ":!examples/onnxruntime"]).decode().splitlines()
+    # These need ONNX Runtime's headers, which only `make test-hosts` and `make bench-hosts` fetch.
+    clients = [":!examples/onnxruntime", ":!bench/onnxruntime_client.cpp"]
+    tracked = output_of(["git", "ls-files", "*.cpp", *clients]).decode().splitlines()
     files = [str(ROOT / name) for name in names or tracked]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(lambda file: passes(entries[file], build, settings), files)).count(False)
