@@ -64,10 +64,12 @@ int main(int count, char** arguments) try {
   for (double seconds = 0; std::cin >> seconds;) {
     std::vector<double> times;
     std::vector<Ort::Value> outputs;
-    for (double spent = 0; times.empty() || spent < seconds; spent += times.back()) {
+    double spent = 0;
+    while (times.empty() || spent < seconds) {
       const auto start = std::chrono::steady_clock::now();
       outputs = session.Run({}, names.data(), inputs.data(), inputs.size(), &wanted, 1);
       times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      spent += times.back();
     }
     std::ofstream(folder + "output", std::ios::binary)
         .write(outputs[0].GetTensorData<char>(), static_cast<int64_t>(outputs[0].GetTensorSizeInBytes()));
