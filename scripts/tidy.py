@@ -43,7 +43,7 @@ def main(build: Path, names: list[str]) -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     settings = output_of([TIDY, "--version"]).split(b"Host")[0] + (ROOT / ".clang-tidy").read_bytes()
     entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    # These need ONNX Runtime's headers, which only `make test-hosts` and `make bench-hosts` fetch.
+    # These need ONNX Runtime's headers, which only `make test-hosts` fetches.
     clients = [":!examples/onnxruntime", ":!bench/onnxruntime_client.cpp"]
     tracked = output_of(["git", "ls-files", "*.cpp", *clients]).decode().splitlines()
     files = [str(ROOT / name) for name in names or tracked]
