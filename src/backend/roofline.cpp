@@ -26,8 +26,7 @@ double visible_scores(const Kernel& kernel, const Binding& binding) {
 double multiply_adds(const Kernel& kernel, const Binding& binding) {
   const Shape& result = kernel.result.shape;
   if (kernel.anchor == Op::MatMul || kernel.anchor == Op::IntegerMatMul ||
-      kernel.anchor == Op::QuantizedMatMul || kernel.anchor == Op::ScaledMatMul ||
-      kernel.anchor == Op::GroupedMatMul)
+      kernel.anchor == Op::GroupedMatMul || (kernel.anchor && is_packed_matmul(*kernel.anchor)))
     return value_of(product(result) * kernel.operands[0].shape.back(), binding);
   if (kernel.anchor == Op::Conv || kernel.anchor == Op::IntegerConv || kernel.anchor == Op::ScaledConv)
     return value_of(product(result) * product(std::span(kernel.operands[1].shape).subspan(1)), binding);

@@ -1,13 +1,13 @@
 #include "builder/quantized_products.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "builder/gather.hpp"
 #include "builder/matmul.hpp"
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/quantization.hpp"
-#include "ir/narrow.hpp"
 
 namespace castiron {
 namespace {
@@ -32,9 +32,7 @@ Value levels_of(Value codes, DType dtype) {
     const Value low = binary(Function::And, pairs, scalar_like(pairs, 15));
     return cast(concat({low, shifted(Function::ShiftRight, pairs, 4)}, 2), DType::Float32);
   }
-  std::vector<double> table(256);
-  for (int code = 0; code < 256; ++code) table[code] = narrow_float(dtype).decode(code);
-  return take(real_list(codes.graph(), DType::Float32, table), codes, 0, {.checked = false});
+  return take(constant(codes.graph(), decoding_table(dtype)), codes, 0, {.checked = false});
 }
 
 // The window of one spatial axis, as that of an image of one line.
@@ -98,9 +96,24 @@ Value quantized_matmul(Value a, const BlockWeights& weights) {
   return emit(a.graph(), Op::QuantizedMatMul, std::move(operands), weights.blocks, {a.dtype(), shape});
 }
 
+Value quantized_matmul(Value a, BlockAttributes blocks, Value codes, Value low, Value high) {
+  blocks.has_ends = true;
+  return quantized_matmul(a, {blocks, codes, concat({unsqueeze(low, {2}), unsqueeze(high, {2})}, 2), {}});
+}
+
+NibbleGrid grid_between(Value low, Value high) {
+  const Value step = (widen(high) - widen(low)) / 15;
+  const Value scales = select(equal(step, scalar_like(step, 0)), scalar_like(step, 1), step);
+  return {scales, -widen(low) / scales};
+}
+
 BlockWeights weights_of(Value quantized_matmul) {
   const std::vector<Value>& in = quantized_matmul->inputs;
-  return {quantized_matmul->get<BlockAttributes>(), in[1], in[2], in.size() > 3 ? in[3] : Value()};
+  BlockAttributes blocks = quantized_matmul->get<BlockAttributes>();
+  if (!std::exchange(blocks.has_ends, false)) return {blocks, in[1], in[2], in.size() > 3 ? in[3] : Value()};
+  const auto end = [&](int which) { return squeeze(slice_exactly(in[2], 2, which, 1), {2}); };
+  const auto [scales, zero_points] = grid_between(end(0), end(1));
+  return {blocks, in[1], scales, zero_points};
 }
 
 Value expand(const BlockWeights& weights, const Dim& depth) {

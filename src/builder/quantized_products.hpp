@@ -29,6 +29,17 @@ struct BlockWeights {
 };
 // `a` is of any float dtype up to float32, which the result has too. It is not empty.
 Value quantized_matmul(Value a, const BlockWeights& weights);
+// By 4-bit codes whose blocks run from `low` to `high`, which are bfloat16 [n, blocks].
+Value quantized_matmul(Value a, BlockAttributes blocks, Value codes, Value low, Value high);
+
+struct NibbleGrid {
+  Value scales;
+  Value zero_points;
+};
+// On which code 0 stands for `low` and 15 for `high`. Where those are equal, only code 0 may occur.
+NibbleGrid grid_between(Value low, Value high);
+
+// With float32 scales, even if the product has ends.
 BlockWeights weights_of(Value quantized_matmul);
 // As float32 [n, depth].
 Value expand(const BlockWeights& weights, const Dim& depth);

@@ -112,14 +112,15 @@ RoundedWeights quantize_weights(Value matrix, const BlockAttributes& blocks) {
     };
     const Value low = settled(fit.low);
     const Value high = settled(fit.high);
-    const Value step = unless_zero((widen(high) - widen(low)) / 15);
-    const Value zero_point = -widen(low) / step;
+    const NibbleGrid grid = grid_between(low, high);
     // The outermost codes stay in use, so that the values span their grid.
     const Value is_outermost = less(scalar_like(x, 7), unary(Function::Abs, fit.codes - 7.5));
-    const Value spread = clamp(select(is_outermost, fit.codes, rounded(x / step + zero_point)), 0, 15);
+    const Value spread =
+        clamp(select(is_outermost, fit.codes, rounded(x / grid.scales + grid.zero_points)), 0, 15);
     const Value codes = cast(select(equal(low, high), scalar_like(x, 0), spread), DType::UInt8);
-    return {BlockWeights{blocks, pack_nibbles(by_row(codes)), by_block(step), by_block(zero_point)},
-            by_block(low), by_block(high)};
+    return {
+        BlockWeights{blocks, pack_nibbles(by_row(codes)), by_block(grid.scales), by_block(grid.zero_points)},
+        by_block(low), by_block(high)};
   }
   const Value high = shortened(reduce(Function::Maximum, unary(Function::Abs, x), {2}));
   const Value step = unless_zero(widen(high) / largest_level(blocks.codes));

@@ -73,7 +73,8 @@ std::string text_of(const SegmentAttributes& segments) {
 }
 
 std::string text_of(const BlockAttributes& blocks) {
-  return text("{} in blocks of {}{}", blocks.codes, blocks.size, blocks.may_round ? ", may round" : "");
+  return text("{} in blocks of {}{}{}", blocks.codes, blocks.size, blocks.may_round ? ", may round" : "",
+              blocks.has_ends ? ", by their ends" : "");
 }
 
 // Whether each axis of the result is what `expected` makes of the axis and the operand's size there.
@@ -300,9 +301,12 @@ bool is_well_typed_quantized_matmul(const Node& node) {
   if (in.size() < 3 || in[0].rank() == 0 || blocks.size < 8 || blocks.size % 8 != 0) return false;
   const Dim& columns = in[1].size(0);
   const Dim count = ceil_div(in[0].size(-1), blocks.size);
+  if (blocks.has_ends && (blocks.codes != DType::UInt4 || in.size() > 3)) return false;
+  const Type scales =
+      blocks.has_ends ? Type{DType::BFloat16, {columns, count, 2}} : Type{DType::Float32, {columns, count}};
   return widened(node.type.dtype) == DType::Float32 && node.type.shape == with_last(in[0].shape(), columns) &&
          in[1]->type == Type{DType::UInt8, {columns, count * (blocks.size / 8 * bit_width(blocks.codes))}} &&
-         in[2]->type == Type{DType::Float32, {columns, count}} && in.back()->type == in[2]->type;
+         in[2]->type == scales && in.back()->type == scales;
 }
 
 bool is_well_typed_scaled_product(const Node& node) {

@@ -203,6 +203,9 @@ struct BlockAttributes {
   int64_t size = 0;  // of a block: a multiple of 8
   // Whether a kernel may round each block of the other operand to 8 bits.
   bool may_round = false;
+  // Whether one bfloat16 [n, blocks, 2] takes the place of 4-bit codes' scales and zero points, in half their
+  // bytes. It has the values of each block's first and last code.
+  bool has_ends = false;
   bool operator==(const BlockAttributes&) const = default;
 };
 
@@ -257,6 +260,8 @@ inline std::string to_string(Op op) { return std::string(info(op).name); }
 inline bool is_pointwise(Op op) { return info(op).kind == OpClass::Pointwise; }
 inline bool is_view(Op op) { return info(op).kind == OpClass::View; }
 inline bool is_ordered(Op op) { return info(op).kind == OpClass::Ordered; }
+// Its first operand's rows meet a matrix [n, k] of codes, and its others have something for each of those n.
+inline bool is_packed_matmul(Op op) { return op == Op::QuantizedMatMul || op == Op::ScaledMatMul; }
 inline bool is_scaled_product(Op op) { return op == Op::ScaledMatMul || op == Op::ScaledConv; }
 inline bool is_decomposable(Op op) {
   return info(op).kind == OpClass::Primitive || info(op).kind == OpClass::Composite;

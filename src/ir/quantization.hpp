@@ -69,6 +69,7 @@ class QuantizedLayers {
     Float,     // it is not quantized
     Expanded,  // its weights have quantized values, but the device multiplies them as floats
     Packed,    // a kernel reads its weights as they are
+    Rounded,   // likewise, and `quantize` may have it round its input too
   };
   struct Layer {
     Outcome outcome = Outcome::Float;

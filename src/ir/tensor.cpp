@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ir/narrow.hpp"
 #include "support/arithmetic.hpp"
 #include "support/memory.hpp"
 
@@ -108,6 +109,13 @@ void copy_strided(const std::byte* from, const Extents& shape, const Extents& st
     copy(from + offset * width, sizes[outer], sizes[outer + 1], steps[outer], steps[outer + 1], to);
     to += sizes[outer] * sizes[outer + 1] * width;
   } while (advance(position, sizes));
+}
+
+Tensor decoding_table(DType dtype) {
+  Tensor table(DType::Float32, {int64_t{1} << bit_width(dtype)});
+  for (int code = 0; code < table.count(); ++code)
+    table.set(code, Scalar::from_real(DType::Float32, narrow_float(dtype).decode(code)));
+  return table;
 }
 
 }  // namespace castiron

@@ -64,4 +64,7 @@ bool advance(Extents& position, const Extents& shape);
 void copy_strided(const std::byte* from, const Extents& shape, const Extents& strides, int64_t width,
                   std::byte* to);
 
+// The float32 list of the numbers that a narrow float's codes stand for.
+Tensor decoding_table(DType dtype);
+
 }  // namespace castiron

@@ -72,15 +72,12 @@ std::optional<Axes> joint_axes(Value value) {
   return is_pointwise(value->op) && !may_fail ? std::optional(Axes()) : std::nullopt;
 }
 
-// Of rows by packed weights.
-bool is_packed_matmul(Value value) { return value.is(Op::QuantizedMatMul) || value.is(Op::ScaledMatMul); }
-
 // The least part around `box` that the op can compute alone.
 Box computable(Value value, Box box) {
   Box all = whole(value);
-  if (value.is(Op::MatMul) || is_packed_matmul(value)) {
+  if (value.is(Op::MatMul) || is_packed_matmul(value->op)) {
     // Weights stay whole, so that they are packed once.
-    if (is_packed_matmul(value) || view_base(value.input(1))->inputs.empty()) box.back() = all.back();
+    if (is_packed_matmul(value->op) || view_base(value.input(1))->inputs.empty()) box.back() = all.back();
     return box;
   }
   if (value.is(Op::Reshape)) {
@@ -110,12 +107,12 @@ Box operand_box(Value value, const Box& box, int position) {
       read[axis] = {starts[axis] + box[axis].start, box[axis].length};
     return read;
   }
-  if (box == whole(value) || (is_packed_matmul(value) && position > 0)) return read;
+  if (box == whole(value) || (is_packed_matmul(value->op) && position > 0)) return read;
   if (value.is(Op::Reshape)) return before_reshape(value, box).value_or(read);
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (value.is(Op::Transpose)) {
       read[value->get<Axes>()[axis]] = box[axis];
-    } else if (value.is(Op::MatMul) || is_packed_matmul(value)) {
+    } else if (value.is(Op::MatMul) || is_packed_matmul(value->op)) {
       if (axis != x.rank() - 1 - position) read[axis] = box[axis + value.rank() - x.rank()];
     } else if (x.size(axis) == value.size(axis)) {
       read[axis] = box[axis];
@@ -173,7 +170,7 @@ class SliceHoister {
   // From here on, a value's box is what its replacement holds.
   Value rebuild(Value old) {
     if (!std::ranges::any_of(old->inputs, [&](Value x) { return is_cut(x); }) &&
-        !((old.is(Op::MatMul) || is_packed_matmul(old) || old.is(Op::Fourier)) && is_cut(old))) {
+        !((old.is(Op::MatMul) || is_packed_matmul(old->op) || old.is(Op::Fourier)) && is_cut(old))) {
       boxes_[old->id].reset();
       return {};
     }

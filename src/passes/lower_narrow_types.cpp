@@ -20,13 +20,6 @@ Value low_bits(Value codes, DType dtype) {
 }
 
 // Of a narrow float, by code.
-Tensor levels_of(DType dtype) {
-  Tensor table(DType::Float32, {int64_t{1} << bit_width(dtype)});
-  for (int code = 0; code < table.count(); ++code)
-    table.set(code, Scalar::from_real(DType::Float32, narrow_float(dtype).decode(code)));
-  return table;
-}
-
 Value decode(Value codes, DType from) {
   if (narrow_integers.contains(from)) {
     const Value bits = cast(low_bits(codes, from), DType::Int8);
@@ -34,7 +27,7 @@ Value decode(Value codes, DType from) {
     const Value sign = scalar_like(bits, 1 << (bit_width(from) - 1));
     return binary(Function::Xor, bits, sign) - sign;
   }
-  return take(constant(codes.graph(), levels_of(from)), low_bits(codes, from), 0, {.checked = false});
+  return take(constant(codes.graph(), decoding_table(from)), low_bits(codes, from), 0, {.checked = false});
 }
 
 // NarrowFloat::encode, on the bits of a float64.
@@ -88,7 +81,7 @@ Value before_decoding_float8(Value levels) {
   if (!levels.is(Op::Gather) || levels->inputs.size() != 2 || !levels.input(0).is(Op::Constant)) return {};
   const auto& table = levels.input(0)->get<Tensor>();
   if (table.dtype() != DType::Float32 ||
-      !std::ranges::equal(table.bytes(), levels_of(DType::Float8E4M3FN).bytes()))
+      !std::ranges::equal(table.bytes(), decoding_table(DType::Float8E4M3FN).bytes()))
     return {};
   return levels.input(1).dtype() == DType::UInt8 ? levels.input(1) : Value();
 }

@@ -27,9 +27,7 @@ bool is_alike(Value product, Value like) {
 
 // A matmul that only views read. One that feeds arithmetic stays apart, to keep it as its epilogue.
 std::optional<Layer> as_mergeable(Value product, const Uses& uses, int64_t most_elements) {
-  const bool is_matmul =
-      product.is(Op::MatMul) || product.is(Op::QuantizedMatMul) || product.is(Op::ScaledMatMul);
-  if (!is_matmul || product.input(1).rank() != 2 ||
+  if ((!product.is(Op::MatMul) && !is_packed_matmul(product->op)) || product.input(1).rank() != 2 ||
       !std::all_of(product->inputs.begin() + 1, product->inputs.end(), is_weight) ||
       product.input(1).count().constant() > most_elements) {
     return std::nullopt;

@@ -31,7 +31,7 @@ size_t alike_operands(Value value) {
 Value copy_as(Rewriter& rewriter, Value old, DType from, DType to) {
   std::vector<Value> operands = rewriter.inputs_of(old);
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (old->inputs[i].dtype() == from)
+    if (old->inputs[i].dtype() == from && (i == 0 || !old.is(Op::QuantizedMatMul)))
       operands[i] = cast(operands[i], i < alike_operands(old) ? to : DType::Float32);
   }
   return rewriter.copy(old, std::move(operands));
@@ -71,7 +71,9 @@ bool may_narrow(Rewriter& rewriter, Value old, DType half, RangeOracle& ranges) 
     return false;
   const double limit = half == DType::Float16 ? 65504 : FLT_MAX / 2;
   // No code is further than 512 from its zero point.
-  if (old.is(Op::QuantizedMatMul)) return is_constant_within(old.input(2), limit / 512, ranges);
+  if (old.is(Op::QuantizedMatMul))
+    return is_constant_within(old.input(2), old->get<BlockAttributes>().has_ends ? limit : limit / 512,
+                              ranges);
   bool any_narrowed = false;
   for (size_t i = 0; i < alike_operands(old); ++i) {
     const Value operand = old->inputs[i];

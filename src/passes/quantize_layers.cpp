@@ -174,14 +174,25 @@ class Quantizer {
                                    ? text("int4 weights in groups of {}", blocks.size)
                                : blocks.codes == DType::UInt8 ? "int8 weights"
                                                               : "fp8 weights";
-    const Value product = layer.is_conv() ? Value() : quantized_matmul(layer.x, rounded.weights);
+    const Value product = layer.is_conv() ? Value() : matmul_by(layer.x, rounded);
     const bool gains = product && (!rounds_activations() || rounds_rows || packer_.is_never_slower(product));
     const Value packed = gains ? packer_.with_kernel(product) : Value();
-    layers_.note(layer.old->origin, packed ? Outcome::Packed : Outcome::Expanded,
+    layers_.note(layer.old->origin,
+                 !packed       ? Outcome::Expanded
+                 : rounds_rows ? Outcome::Rounded
+                               : Outcome::Packed,
                  packed && rounds_rows ? format + ", and activations may be rounded" : format);
     if (product) return packed ? packed : packer_.expanded(product);
     const Value filters = reshape(expand(rounded.weights, layer.depth()), layer.weights.shape());
     return rewriter.copy(layer.old, {layer.x, packer_.folded(cast(filters, layer.x.dtype()))});
+  }
+
+  // Beside tensor cores a few rows wait only for memory, so the fewest bytes are quickest.
+  Value matmul_by(Value x, const RoundedWeights& rounded) const {
+    const BlockWeights& weights = rounded.weights;
+    return rounded.low && packer_.has_tensor_cores()
+               ? quantized_matmul(x, weights.blocks, weights.codes, rounded.low, rounded.high)
+               : quantized_matmul(x, weights);
   }
 
   RoundedWeights smoothed_weights(const Layer& layer, Value matrix, const Extents& smoothing) const {
@@ -211,7 +222,7 @@ class Quantizer {
                        reshape(rounded.weights.scales, {codes.size(0)}) * x.scale);
     if (!product) return {};
     ask_packed(layer, rounded, smoothing);
-    layers_.note(layer.old->origin, Outcome::Packed, describe_calibrated(smoothing));
+    layers_.note(layer.old->origin, Outcome::Rounded, describe_calibrated(smoothing));
     return product;
   }
 
@@ -230,7 +241,7 @@ class Quantizer {
                         : integer_matmul(x.codes, weights));
     if (!sums) return {};
     ask_packed(layer, rounded, smoothing);
-    layers_.note(layer.old->origin, Outcome::Packed,
+    layers_.note(layer.old->origin, Outcome::Rounded,
                  range == nullptr ? "int8, with a range for each row" : describe_calibrated(smoothing));
     const Value scales = reshape(rounded.weights.scales, {layer.weights.size(0)});
     const Value real = cast(sums, DType::Float32);

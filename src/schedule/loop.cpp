@@ -87,6 +87,12 @@ void Loop::keep_only(int result) {
   code = std::move(kept);
 }
 
+Shape extents_of(const std::vector<Dim>& variables) {
+  Shape extents;
+  for (const Dim& variable : variables) extents.push_back(extent_of(variable));
+  return extents;
+}
+
 Dim iteration_count(const std::vector<Dim>& variables) {
   Dim count = 1;
   for (const Dim& variable : variables) count = count * extent_of(variable);
@@ -138,9 +144,7 @@ void merge_variables(Loop& loop) {
 void flatten_variables(Loop& loop, std::vector<Dim>& variables) {
   if (variables.size() == 1) return;
   const Dim flat = Dim::variable(unused_variable_id(loop), iteration_count(variables));
-  Shape extents;
-  for (const Dim& variable : variables) extents.push_back(extent_of(variable));
-  const Index parts = unflatten(flat, extents);
+  const Index parts = unflatten(flat, extents_of(variables));
   loop.for_each_index([&](Dim& index) {
     for (size_t i = 0; i < parts.size(); ++i) index = index.substitute(variables[i], parts[i]);
     index = recombine(index);

@@ -67,6 +67,7 @@ struct Loop {
 };
 
 inline const Dim& extent_of(const Dim& variable) { return variable.as_atom()->a; }
+Shape extents_of(const std::vector<Dim>& variables);
 Dim iteration_count(const std::vector<Dim>& variables);
 
 // What each instruction reads: its operands, its guard and the Binds of its variables.

@@ -59,12 +59,6 @@ struct Mapping {
   }
 };
 
-Shape extents_of(const std::vector<Dim>& variables) {
-  Shape extents;
-  for (const Dim& variable : variables) extents.push_back(extent_of(variable));
-  return extents;
-}
-
 // For a map that loads each of the host's `count` results once, at `index`.
 std::optional<Mapping> by_elements(const Loop& map, const Loop& host, const Dim& index, const Dim& count) {
   const auto order = dense_order(map, index, count);

@@ -36,6 +36,26 @@ def test_packed_weights_are_multiplied_exactly(mode, depth, width, precision, dt
         np.testing.assert_allclose(engine(x[:rows]), expected[:rows], float(finfo(dtype).eps), 1e-2)
 
 
+@pytest.mark.parametrize("precision", ["exact", "fp16", "bf16"])
+@pytest.mark.parametrize("mode", ["int8_weights", "fp8_weights", "int4_weights"])
+def test_packed_weights_keep_infinities(mode, precision):
+    source = model(
+        "g (float[M,2048] x) => (float[M,600] y) { y = MatMul(x, w) }", w=normal(1)(2048, 600) / 64
+    )
+    engine = castiron.compile(source, device="cuda", precision=precision, quantize=mode)
+    assert engine.report.kernel_kinds["quantized_matmul"] == 1
+    x = normal(2)(17, 2048)
+    x[0, 77], x[1, 2047], x[2, 5] = np.inf, -np.inf, np.nan
+    x[3, 900] = 6e4 if precision == "fp16" else 1e38
+    expected = castiron.compile(source, device="reference", quantize=mode)(x)
+    assert np.isinf(expected[:2]).mean() > 0.9
+    for rows in FEW_ROWS:
+        y = engine(x[:rows])
+        np.testing.assert_array_equal(y[:3], expected[:rows][:3])
+        for row in range(3, rows):
+            assert relative_error(y[row], expected[row]) < 1e-2
+
+
 @needs_wgmma
 @pytest.mark.parametrize("tune", [False, True])
 @pytest.mark.parametrize(("mode", "codes", "largest"), [("int8", np.int8, 127), ("fp8", float8_e4m3fn, 448)])

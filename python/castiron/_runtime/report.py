@@ -8,7 +8,7 @@ from castiron import _core
 from castiron._runtime.core import Core
 from castiron._runtime.text import printable
 
-_FLOAT, _EXPANDED = 0, 1
+_FLOAT, _EXPANDED, _ROUNDED = 0, 1, 3  # as in QuantizedLayers::Outcome
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _quantization_notes(device: str, mode: str | None, layers: dict[str, tuple[i
             f"quantizing does not speed up {expanded} layer{'s' * (expanded != 1)} on {device}: no kernel "
             "there would be faster, so their weights are expanded to floats when the engine is loaded"
         )
-    if mode == "fp8" and not any("rounded" in text or "calibrated" in text for _, text in layers.values()):
+    if mode == "fp8" and all(outcome != _ROUNDED for outcome, _ in layers.values()):
         notes.append(f"{device} has no fp8 arithmetic here, so activations stay float, as with fp8_weights")
     if mode and mode != "int8" and device == "cpu":
         gains = mode == "int4_weights" and _core.cpu()[0].startswith("AVX")

@@ -16,7 +16,8 @@ namespace castiron::iron {
 namespace {
 
 bool is_valid(const PackedWeight& packed, DType dtype, const Extents& shape) {
-  const auto& [codes, size, may_round] = packed.blocks;
+  const DType codes = packed.blocks.codes;
+  const int64_t size = packed.blocks.size;
   const auto is_positive = [](int64_t extent) { return extent > 0; };
   if (widened(dtype) != DType::Float32 || packed.shape.empty() || std::ssize(packed.shape) > limits::rank ||
       !std::ranges::all_of(packed.shape, is_positive) ||

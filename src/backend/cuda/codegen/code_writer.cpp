@@ -69,7 +69,6 @@ std::optional<int> before_saturating(const Loop& loop, int position) {
                                                                         : std::nullopt;
 }
 
-// Whether all that a loop stores is rounded to 16 bits, or to codes.
 bool stores_coarsely(const Loop& loop) {
   const auto is_coarse = [&](DType dtype, int value) {
     return is_half(dtype) || before_saturating(loop, value);
@@ -132,7 +131,12 @@ void ArgumentLayout::fill_addresses(std::vector<int64_t>& words, const Frame& fr
 }
 
 CodeWriter::CodeWriter(const Loop& loop, const Dim& lane, int width, bool general_strides)
-    : loop_(loop), lane_(lane), group_(lane), width_(width), general_strides_(general_strides) {
+    : loop_(loop),
+      lane_(lane),
+      group_(lane),
+      width_(width),
+      general_strides_(general_strides),
+      is_coarse_(stores_coarsely(loop)) {
   if (width == 1) return;
   group_ = Dim::variable(lane.as_atom()->id, floor_div(extent_of(lane), width));
   for (std::vector<Dim>* variables : {&loop_.outer, &loop_.inner})
@@ -337,8 +341,8 @@ std::string CodeWriter::compute(const Instruction& instruction, const std::vecto
     case Kind::Unary:
     case Kind::Binary: {
       // A result that is about to be rounded to 16 bits can use the hardware's approximations.
-      const bool is_rough = instruction.dtype == DType::Float32 &&
-                            has_rough_form(instruction.function, loop_) && stores_coarsely(loop_);
+      const bool is_rough =
+          instruction.dtype == DType::Float32 && is_coarse_ && has_rough_form(instruction.function, loop_);
       const bool is_keyword = instruction.function == Function::Not ||
                               instruction.function == Function::And || instruction.function == Function::Or ||
                               instruction.function == Function::Xor;

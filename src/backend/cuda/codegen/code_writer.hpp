@@ -95,6 +95,7 @@ class CodeWriter {
   Dim group_;
   int width_;
   bool general_strides_;
+  bool is_coarse_;  // whether all that it stores is rounded to 16 bits, or to codes
   ArgumentLayout layout_;
   std::vector<DType> buffer_types_;
   std::vector<Scope> scopes_{1};

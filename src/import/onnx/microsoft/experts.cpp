@@ -135,8 +135,7 @@ void refuse_cuda_layout(const Call& call, Value bytes, Value scales, const Dim& 
   if (packing != 0 && is_half(call.input(0).dtype()) && has_square_weights(2) && has_square_weights(5)) {
     fail(Fault::Unsupported,
          "the experts' matrices are all square, so they may be packed for CUDA. If they are not, set the "
-         "node's "
-         "'weights_prepacked' to 0.");
+         "node's 'weights_prepacked' to 0.");
   }
 }
 

@@ -209,6 +209,7 @@ class QuantizedGemmStep : public Step {
 
 bool accepts(const Node& node) {
   return node.op == Op::QuantizedMatMul && node.type.dtype == DType::Float32 &&
+         !node.get<BlockAttributes>().has_ends &&
          std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant);
 }
 

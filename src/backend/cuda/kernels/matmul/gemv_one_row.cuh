@@ -48,8 +48,7 @@ __forceinline__ void multiply_one_row(float (&sums)[4], const u8* slot, const On
     const float* own = scales + i / 2 * 8 * groups;
     const float zero_point =
         has_zero_points ? load<float, own_groups>(own + tile_columns * groups, true).at(i % own_groups) : 8;
-    const float part =
-        fmaf(-(zero_point + level_offset), x.totals[i % 2], lane % 4 < 2 ? parts[0][i] : parts[1][i]);
-    sums[i / 2 * 2] = fmaf(part, load<float, own_groups>(own, true).at(i % own_groups), sums[i / 2 * 2]);
+    add_block(sums[i / 2 * 2], lane % 4 < 2 ? parts[0][i] : parts[1][i], x.totals[i % 2],
+              load<float, own_groups>(own, true).at(i % own_groups), zero_point);
   }
 }

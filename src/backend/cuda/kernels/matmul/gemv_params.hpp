@@ -10,7 +10,7 @@ struct GemvParams {
   static constexpr int step_bytes = 128;  // of each column's weights
 
   DevicePointer<const uint8_t> weights;  // with the depth last
-  DevicePointer<const float> scales;     // [columns, blocks], if the weights are codes
+  DevicePointer<const float> scales;     // [columns, blocks], if the weights are codes; or pairs of ends
   DevicePointer<const float> zero_points;
   DevicePointer<const void> a;
   int64_t a_stride;  // in elements

@@ -7,6 +7,7 @@
 #include "backend/cuda/kernels/matmul/gemv_params.hpp"
 #include "backend/cuda/kernels/mma_sync.cuh"
 #include "backend/cuda/kernels/quantized/code_pairs.cuh"
+#include "backend/cuda/kernels/quantized/codes.cuh"
 
 constexpr int tile_columns = GemvParams::tile_columns, step_bytes = GemvParams::step_bytes;
 // A chunk is 16 bytes of one column, and a word has this many pairs of weights.
@@ -82,6 +83,17 @@ __forceinline__ void multiply_halves(TileSums& sums, const u8* slot, const Activ
   }
 }
 
+// Adds a block's `part`, its sum of levels times activations, where those add up to `total`. With ends, sums
+// are 15 times too large.
+__forceinline__ void add_block(float& sum, float part, float total, float scale, float zero_point) {
+  if constexpr (has_ends) {
+    sum = fmaf(fmaf(-level_offset, total, part), high_end(scale) - low_end(scale),
+               fmaf(total, 15 * low_end(scale), sum));
+  } else {
+    sum = fmaf(needs_totals ? fmaf(-(zero_point + level_offset), total, part) : part, scale, sum);
+  }
+}
+
 __forceinline__ void add_group(TileSums& sums, const TileSums& parts, const u8* slot, int group,
                                const Activations (&x)[row_tiles]) {
   const float* own =
@@ -91,12 +103,9 @@ __forceinline__ void add_group(TileSums& sums, const TileSums& parts, const u8* 
     const float scale = own[8 * half * groups];
     const float zero_point = has_zero_points ? own[(tile_columns + 8 * half) * groups] : 1 << (bits - 1);
 #pragma unroll
-    for (int i = 0; i < 2 * row_tiles; ++i) {
-      float part = parts[i / 2][2 * half + i % 2];
-      if constexpr (needs_totals)
-        part = fmaf(-(zero_point + level_offset), x[i / 2].totals[group][i % 2], part);
-      sums[i / 2][2 * half + i % 2] = fmaf(part, scale, sums[i / 2][2 * half + i % 2]);
-    }
+    for (int i = 0; i < 2 * row_tiles; ++i)
+      add_block(sums[i / 2][2 * half + i % 2], parts[i / 2][2 * half + i % 2], x[i / 2].totals[group][i % 2],
+                scale, zero_point);
   }
 }
 

@@ -10,14 +10,12 @@ namespace {
 Loop reading_workspace(Loop loop, DType dtype, int workspace) {
   loop.outer = loop.variables();
   loop.inner.clear();
-  Shape extents;
-  for (const Dim& variable : loop.outer) extents.push_back(extent_of(variable));
   for (Instruction& instruction : loop.code) {
     if (instruction.kind != Instruction::Kind::Accumulator) continue;
     instruction = {.kind = Instruction::Kind::Load,
                    .dtype = dtype,
                    .buffer = workspace,
-                   .index = flatten(loop.outer, extents)};
+                   .index = flatten(loop.outer, extents_of(loop.outer))};
   }
   merge_variables(loop);
   return loop;

@@ -96,14 +96,15 @@ class MmaGemv : public Step {
 
   std::string source(const Layout& layout, bool wide_indices) const {
     return text(
-        "{}using T = {};\nconstexpr int bits = {}, block_size = {}, columns = {}, depth = {}, block_columns "
-        "= {};\n"
-        "constexpr int tiles = {}, row_tiles = {}, slots = {}, most_threads = {};\nconstexpr bool is_float8 "
-        "= {}, has_zero_points = {}, is_one_row = {};\n"
+        "{}using T = {};\n"
+        "constexpr int bits = {}, block_size = {}, columns = {}, depth = {}, block_columns = {};\n"
+        "constexpr int tiles = {}, row_tiles = {}, slots = {}, most_threads = {};\n"
+        "constexpr bool is_float8 = {}, has_zero_points = {}, has_ends = {}, is_one_row = {};\n"
         "#include \"backend/cuda/kernels/matmul/mma_gemv.cuh\"\n",
         epilogue_.source(wide_indices), type_name(kernel_.dtype), bits_, block_size(), columns_, depth_,
         block_columns_, layout.tiles, layout.row_tiles, layout.slots, layout.most_threads,
-        blocks_ != nullptr && blocks_->codes == DType::Float8E4M3FN, has_zero_points(), layout.is_one_row);
+        blocks_ != nullptr && blocks_->codes == DType::Float8E4M3FN, has_zero_points(),
+        blocks_ != nullptr && blocks_->has_ends, layout.is_one_row);
   }
 
   // Blocks that start early go wherever there is room, even two to a multiprocessor while others have none.

@@ -6,8 +6,8 @@
 // `slots` steps by cp.async. Two blocks fit a multiprocessor, so that under PDL a kernel's rings fill while
 // the kernels before it run, and memory stays busy between them.
 //
-// The includer defines T, bits, is_float8, has_zero_points, block_size, columns, depth, block_columns, tiles,
-// row_tiles (of 8 rows), is_one_row, slots, most_threads, and an epilogue of one lane.
+// The includer defines T, bits, is_float8, has_zero_points, has_ends, block_size, columns, depth,
+// block_columns, tiles, row_tiles (of 8 rows), is_one_row, slots, most_threads, and an epilogue of one lane.
 #include "backend/cuda/kernels/async_copy.cuh"
 #include "backend/cuda/kernels/matmul/gemv_one_row.cuh"
 
@@ -119,8 +119,9 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
     const bool finishes = column < end && first_row < min(rows_at_once, params.rows);
     Fetched fetched;
     if (finishes) fetch(args, first_row, column, fetched);
-    const float scale =
-        bits < 16 && !has_groups && finishes ? params.scales[column] * level_scale : level_scale;
+    const float scale = bits < 16 && !has_groups && finishes ? params.scales[column] * level_scale
+                        : has_ends                           ? 1.0f / 15
+                                                             : level_scale;
 
     TileSums sums[tiles] = {};
 #pragma unroll 1
@@ -172,6 +173,9 @@ extern "C" __global__ void __launch_bounds__(most_threads, 1)
       for (int other = 0; other < warps; ++other)
         sum += partials[(row * warps + other) * pass_columns + column - pass];
       sum *= scale;
+      if constexpr (bits < 16)
+        sum = mended(sum, params, a + row * a_stride,
+                     reinterpret_cast<const u32*>(static_cast<const u8*>(params.weights)), column);
       finish(args, row, column, fetched, &sum);
     }
   }

@@ -74,9 +74,9 @@ class QuantizedGemm : public Step {
   std::string format_source() const {
     return text(
         "using T = {};\nconstexpr int bits = {}, columns = {}, depth = {}, block_size = {};\n"
-        "constexpr bool is_float8 = {}, has_zero_points = {};\n",
+        "constexpr bool is_float8 = {}, has_zero_points = {}, has_ends = {};\n",
         type_name(kernel_.dtype), bit_width(blocks_.codes), columns_, depth_, blocks_.size,
-        blocks_.codes == DType::Float8E4M3FN, kernel_.operands.size() > 3);
+        blocks_.codes == DType::Float8E4M3FN, kernel_.operands.size() > 3, blocks_.has_ends);
   }
 
   std::string gemv_source(int64_t tile_rows, bool wide_indices) const {

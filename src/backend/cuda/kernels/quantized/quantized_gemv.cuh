@@ -3,8 +3,9 @@
 // Tiles: a block takes 4 columns for `tile_rows` rows, and its threads share the depth in chunks of 16 bytes.
 // Pipeline: a thread's four chunks fly at once, and are expanded in registers.
 //
-// The includer defines what codes.cuh needs; T, tile_rows and warps; and an epilogue of one lane.
+// The includer defines what codes.cuh needs; tile_rows and warps; and an epilogue of one lane.
 #include "backend/cuda/kernels/quantized/codes.cuh"
+#include "backend/cuda/kernels/quantized/quantized_params.hpp"
 
 extern "C" __global__ void __launch_bounds__(32 * warps)
     kernel(const QuantizedParams params, const Arguments args) {
@@ -20,15 +21,14 @@ extern "C" __global__ void __launch_bounds__(32 * warps)
   wait_for_earlier_kernels();
   for (int chunk = threadIdx.x; chunk < chunks; chunk += 32 * warps) {
     u32 words[gemv_columns][4];
-    float scales[gemv_columns], zero_points[gemv_columns];
+    BlockGrid grids[gemv_columns];
 #pragma unroll
     for (int c = 0; c < gemv_columns; ++c) {
       const i64 column = min(first_column + c, columns - 1);
       const uint4 loaded = all_chunks[column * chunks + chunk];
       words[c][0] = loaded.x, words[c][1] = loaded.y, words[c][2] = loaded.z, words[c][3] = loaded.w;
       const i64 block = column * (depth / block_size) + chunk / (block_size / chunk_codes);
-      scales[c] = params.scales[block];
-      zero_points[c] = centred_zero_point(params, block);
+      grids[c] = BlockGrid::of(params, block);
     }
     float parts[tile_rows][gemv_columns] = {}, totals[tile_rows] = {};
 #pragma unroll
@@ -55,8 +55,9 @@ extern "C" __global__ void __launch_bounds__(32 * warps)
 #pragma unroll
     for (int i = 0; i < tile; ++i) {
       const int r = i / gemv_columns, c = i % gemv_columns;
-      const float part = has_zero_points ? fmaf(-zero_points[c], totals[r], parts[r][c]) : parts[r][c];
-      sums[r][c] = fmaf(part, scales[c], sums[r][c]);
+      const float part =
+          has_zero_points || has_ends ? fmaf(-grids[c].zero_point, totals[r], parts[r][c]) : parts[r][c];
+      sums[r][c] = fmaf(part, grids[c].scale, sums[r][c]);
     }
   }
 
@@ -75,6 +76,8 @@ extern "C" __global__ void __launch_bounds__(32 * warps)
   float sum = 0;
 #pragma unroll
   for (int warp = 0; warp < warps; ++warp) sum += by_warp[warp][own];
+  sum = mended(sum, params, static_cast<const Stored<T>*>(params.floats) + i64(row) * depth, params.codes,
+               column);
   Fetched fetched;
   fetch(args, row, column, fetched);
   finish(args, row, column, fetched, &sum);

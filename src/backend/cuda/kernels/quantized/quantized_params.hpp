@@ -7,7 +7,7 @@ namespace castiron::cuda {
 // A QuantizedMatMul's weights. The depth is whole blocks, and a block whole chunks of 16 bytes.
 struct QuantizedParams {
   DevicePointer<const uint32_t> codes;
-  DevicePointer<const float> scales;
+  DevicePointer<const float> scales;  // or pairs of ends
   DevicePointer<const float> zero_points;
   DevicePointer<void> floats;  // the GEMV's rows, or where the expanded weights go
   int64_t rows;

@@ -23,9 +23,7 @@ bool has_float8(const Kernel& kernel) {
 }
 
 Loop with_scales(const Kernel& kernel, int workspace) {
-  Shape extents;
-  for (const Dim& variable : kernel.loop.outer) extents.push_back(extent_of(variable));
-  const Dim row = flatten(kernel.loop.outer, extents) * (sizeof(RoundedRow) / 4);
+  const Dim row = flatten(kernel.loop.outer, extents_of(kernel.loop.outer)) * (sizeof(RoundedRow) / 4);
   Prologue steps(kernel.loop);
   int sum = steps.add({Kind::Accumulator, has_float8(kernel) ? DType::Float32 : DType::Int32});
   if (!has_float8(kernel)) {
