@@ -74,14 +74,19 @@ class RowAnalysis {
       const Fact& fact = facts_[value->id];
       if (fact.culprit != nullptr) return text("its rows may affect each other at {}", fact.culprit->origin);
       const Shape& shape = value.shape();
-      if (shape.empty() || !has_batch(shape[0]) || has_batch(product(std::span(shape).subspan(1))) ||
+      if (shape.empty() || std::ranges::count(batch_, shape[0]) == 0 ||
           (fact.row && *fact.row != index_variables(shape)[0])) {
         return text("the first axis of '{}' is not the batch", name);
       }
     }
     for (const auto& [condition, complaint] : graph_.assumptions().list()) {
-      if (complaint.empty() && has_batch(condition.value) && !holds_for_any_batch(condition))
+      if (!complaint.empty()) continue;
+      // That a size is not some number is what a branch on it assumes, and the other branch is not in this
+      // graph.
+      const bool hides_a_branch = condition.test == Condition::Test::NonZero;
+      if (has_batch(condition.value) && !holds_from(hides_a_branch ? 1 : 2, condition))
         return "its graph depends on the number of rows";
+      if (hides_a_branch && !holds_from(1, condition)) return "it has other graphs for some sizes";
     }
     return std::nullopt;
   }
@@ -100,11 +105,11 @@ class RowAnalysis {
     return std::ranges::any_of(dims, [&](const Dim& dim) { return has_batch(dim); });
   }
 
-  // Of two rows or more, none of them empty.
-  bool holds_for_any_batch(Condition guard) const {
+  // For so many rows or more, none of them empty.
+  bool holds_from(int64_t rows, Condition guard) const {
     guard.value = guard.value.substitute([&](const Atom& leaf) {
       const auto is_leaf = [&](const Dim& symbol) { return symbol.as_atom()->id == leaf.id; };
-      return std::ranges::any_of(batch_, is_leaf) ? Dim::symbol(-1, "rows", {.low = 2})
+      return std::ranges::any_of(batch_, is_leaf) ? Dim::symbol(-1, "rows", {.low = rows})
                                                   : Dim::symbol(leaf.id, leaf.name, {.low = 1});
     });
     return Assumptions().known(guard).value_or(false);
@@ -114,14 +119,28 @@ class RowAnalysis {
   bool counts_rows(const Node& node) const {
     const Shape& shape = node.type.shape;
     if (node.op == Op::Iota) return has_batch(shape[node.get<Position>().value]);
-    if (node.op == Op::Sizes || node.op == Op::Pad) return has_batch(node.get<Shape>());
+    if (node.op == Op::Sizes) return has_batch(node.get<Shape>());
     if (node.op == Op::Concat) return has_batch(shape[node.get<Position>().value]);
-    if (node.op != Op::Slice) return false;
-    const auto& slice = node.get<SliceAttributes>();
+    if (node.op == Op::SegmentReduce) return has_batch(shape[0]);
+    if (node.op != Op::Slice && node.op != Op::Pad) return false;
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
       if (has_batch(shape[axis]) && shape[axis] != node.inputs[0].size(axis)) return true;
     }
-    return has_batch(slice.starts);
+    return has_batch(node.op == Op::Pad ? node.get<Shape>() : node.get<SliceAttributes>().starts);
+  }
+
+  // Where a reshape puts the batch axis of a value that was repeated along it. Nothing if it has no such
+  // axis.
+  std::optional<Dim> repeated_row(const Node& node, const Index& at) const {
+    if (node.op != Op::Reshape) return std::nullopt;
+    const Value operand = node.inputs[0];
+    const auto axis = std::ranges::find_if(operand.shape(), [&](const Dim& size) { return has_batch(size); });
+    if (facts_[operand->id].row || uniform_value(operand) || axis == operand.shape().end())
+      return std::nullopt;
+    // An axis that holds more than the batch does not say whose each element is.
+    return std::ranges::count(batch_, *axis) > 0
+               ? recombine(operand_index(node, at)[axis - operand.shape().begin()])
+               : Dim(-1);
   }
 
   // Adds what reading an operand brings to `fact`. False if that is more than one row.
@@ -144,17 +163,24 @@ class RowAnalysis {
 
   Fact derive(const Node& node) const {
     const Index at = index_variables(node.type.shape);
+    if (std::ranges::count_if(node.type.shape, [&](const Dim& size) { return has_batch(size); }) > 1)
+      return {.culprit = &node};
     if (node.op == Op::Input) return at.empty() ? Fact{.culprit = &node} : Fact{.row = at[0]};
     if (counts_rows(node)) return {.culprit = &node};
-    Fact fact;
+    Fact fact{.row = repeated_row(node, at)};
     Read gathered(node.op == Op::Gather ? node.inputs[0].rank() : 0);
     for (int position = static_cast<int>(node.inputs.size()) - 1; position >= 0; --position) {
       const Value operand = node.inputs[position];
       const bool is_index = node.op == Op::Gather && position > 0;
       // As in x[arange(batch), i], where each row finds itself by its place.
       if (is_index && facts_[node.inputs[0]->id].row && has_batch(node.inputs[0].size(position - 1))) {
-        gathered[position - 1] = element_as_dim(operand, at);
-        if (gathered[position - 1]) continue;
+        const std::optional<Dim> place = element_as_dim(operand, at);
+        const Atom* atom = place ? place->as_atom() : nullptr;
+        if (atom != nullptr && atom->kind == Atom::Kind::Variable &&
+            atom->a == node.inputs[0].size(position - 1)) {
+          gathered[position - 1] = place;
+          continue;
+        }
       }
       if (facts_[operand->id].culprit != nullptr) return facts_[operand->id];
       const Index index = is_view(node.op) ? operand_index(node, at) : at;

@@ -82,6 +82,9 @@ def rarely(other):
         far=np.array([-(2**62)]),
         across=np.array([3, -1]),
         down=np.array([-1, 3]),
+        one=np.array(1),
+        three=np.array(3),
+        row=np.float32([[1, 2, 3]]),
     )
 
 
@@ -97,12 +100,36 @@ def rarely(other):
         "t = Transpose(x) pairs = MatMul(x, t) other = MatMul(pairs, x)",
         "size = Size(x) other = Cast<to=1>(size)",
         "ones = Equal(x, x) counted = Cast<to=1>(ones) other = ReduceSum(counted, first)",
+        "n = Shape<end=1>(x) size = Concat<axis=0>(second, n) t = Transpose(row) wide = Expand(t, size) "
+        "other = Reshape(wide, down)",
+        "n = Shape<end=1>(x) more = Sub(n, second) pads = Concat<axis=0>(first, first, more, first) "
+        "other = Pad(row, pads)",
+        "n = Shape<end=1>(x) count = Squeeze(n) r = Range(zero, count, one) start = Mul(r, three) "
+        "turn = Mod(r, three) at = Add(start, turn) flat = Reshape(x, back) taken = Gather(flat, at) "
+        "other = Unsqueeze(taken, second)",
     ],
 )
 def test_rows_that_meet_only_for_rare_inputs_are_not_batched(build, other):
     printed = build(rarely(other))
     assert "batching: none, since its rows may affect each other" in printed
     assert "max_batch_size: 0" in printed
+
+
+@pytest.mark.parametrize("test", ["Equal", "Less", "Greater"])
+@pytest.mark.parametrize(("axis", "size"), [(0, 1), (0, 100), (1, 100)])
+def test_a_branch_on_a_size_is_not_batched(build, test, axis, size):
+    mixing, plain = (
+        "mixing () => (float[N,T] a) { a = Softmax<axis=0>(x) }",
+        "plain () => (float[N,T] b) { b = Neg(x) }",
+    )
+    body = f"""sizes = Shape(x) size = Gather(sizes, axis) is_it = {test}(size, number)
+        y = If<then_branch={mixing}, else_branch={plain}>(is_it)"""
+    source = model(
+        f"g (float[N,T] x) => (float[N,T] y) {{ {body} }}",
+        axis=np.array(axis),
+        number=np.array(size + (test == "Less")),
+    )
+    assert "batching: none, since" in build(source)
 
 
 @pytest.mark.parametrize(
