@@ -5,10 +5,9 @@ set -euo pipefail
 python=$1
 tool=$2
 
-# Tuning repeats the kernels that the other tests run once. The driver's errors are left to Castiron, which checks
-# each call, and expects one when it asks a thread with no context for its device.
+# Tuning repeats the kernels that the other tests run once.
 "$python" -m pytest --collect-only --quiet tests/compiler/test_graphs.py tests/gpu/test_kernels.py \
   tests/gpu/test_quantized_kernels.py tests/compiler/test_ordering.py tests/compiler/test_multi_output_fusion.py \
   -k '(cuda or large or quantized_kernels or joined) and not (kernels_compile or tuned or True)' | grep :: | shuf --random-source=README.md |
   xargs --delimiter='\n' --max-args=24 --max-procs="$(nproc)" \
-    compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 "$python" -m pytest --quiet
+    compute-sanitizer --tool "$tool" --error-exitcode 1 "$python" -m pytest --quiet

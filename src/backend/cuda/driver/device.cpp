@@ -224,7 +224,10 @@ int cuda_current_device() {
   // A process that has not loaded the driver has no context, and need not start CUDA to learn that.
   if (dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) == nullptr) return 0;
   try {
-    return driver().current_device.status(&ordinal) == 0 ? ordinal : 0;
+    cuda::Handle context = nullptr;
+    driver().current_context(&context);
+    if (context != nullptr) driver().current_device(&ordinal);
+    return ordinal;
   } catch (const Error&) {
     return 0;  // making the engine says why
   }

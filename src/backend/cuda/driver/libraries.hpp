@@ -59,6 +59,7 @@ struct Driver : Library {
   Entry<Handle*, int> retain_context{this, "cuDevicePrimaryCtxRetain"};
   Entry<Handle> push_context{this, "cuCtxPushCurrent_v2"};
   Entry<Handle*> pop_context{this, "cuCtxPopCurrent_v2"};
+  Entry<Handle*> current_context{this, "cuCtxGetCurrent"};
   Entry<int*> current_device{this, "cuCtxGetDevice"};
   Entry<> synchronize_context{this, "cuCtxSynchronize"};
   Entry<Address*, size_t> allocate{this, "cuMemAlloc_v2"};
