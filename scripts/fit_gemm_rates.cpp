@@ -1,5 +1,6 @@
 // Fits the GemmRates of an H100 to the timings that time_gemm_tiles.py prints, which it reads from standard
-// input. Every fifth product is held out, to show how much slower than the best tiling the model's choice is.
+// input. Every fifth run of 15 products is held out, to show how much slower than the best tiling the model's
+// choice is.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -19,6 +20,8 @@ using Numbers = std::array<double, sizeof(GemmRates) / sizeof(double)>;
 constexpr double cycles_in_a_microsecond = 1755;
 // How strongly the fit is held to the present rates, which also serve shapes that the timings lack.
 constexpr double inertia = 3e-5;
+// Estimates that are this near each other, in their logarithms, are about as likely to be chosen.
+constexpr double softness = 0.02;
 
 struct Product {
   GemmWork work;
@@ -33,16 +36,19 @@ Product parse(const std::string& line, const DeviceModel& gpu) {
   GemmWork& work = product.work;
   int64_t channels = 0;
   double side = 0;
-  fields >> work.rows >> work.columns >> channels >> side >> work.has_residual >> work.has_activation;
+  std::string format;
+  fields >> work.rows >> work.columns >> channels >> side >> work.has_residual >> work.has_activation >>
+      work.stores_bytes;
+  std::getline(fields >> std::ws, format, ';');
   work.is_conv = side > 0;
-  work.steps = channels / 64 * (work.is_conv ? 9 : 1);
+  work.steps = channels / (format == "fp16" ? 64 : 128) * (work.is_conv ? 9 : 1);
+  work.promotes = format == "fp8" && 128 * work.steps > deepest_float8_sum;
   if (work.is_conv) {
     work.taps = 3;
     work.reach = 2;
     work.growth = (side + 2) / side;
   }
   std::map<std::string, double> cycles;
-  fields.ignore();
   for (std::string entry; std::getline(fields >> std::ws, entry, ';');)
     cycles[entry.substr(0, entry.rfind(' '))] =
         std::stod(entry.substr(entry.rfind(' '))) * cycles_in_a_microsecond;
@@ -51,24 +57,33 @@ Product parse(const std::string& line, const DeviceModel& gpu) {
     product.timed.emplace_back(tiling, cycles[tiling.name()]);
     product.best = std::min(product.best, cycles[tiling.name()]);
   }
+  std::erase_if(product.timed, [&](const auto& one) { return one.second > 1.7 * product.best; });
   if (!work.is_conv) product.library = cycles[work.has_activation ? "library, then epilogue" : "library"];
   return product;
 }
 
-// The mean squared error of the logarithms. Tilings far from the best hardly count.
+// What choosing by the estimates loses, and the mean squared error of their logarithms. In that, tilings far
+// from the best hardly count.
 double loss(const std::vector<Product>& products, const GemmRates& rates, const DeviceModel& gpu) {
   double total = 0;
   for (const Product& product : products) {
     double weights = 0;
     double errors = 0;
     double squares = 0;
+    double chances = 0;
+    double regrets = 0;
     for (const auto& [tiling, cycles] : product.timed) {
       const double weight = std::pow(product.best / cycles, 5);
       const double error = std::log(estimate_cycles(product.work, tiling, gpu, rates) / cycles);
       weights += weight;
       errors += weight * error;
       squares += weight * error * error;
+      const double regret = std::log(cycles / product.best);
+      const double chance = std::exp(-(error + regret) / softness);
+      chances += chance;
+      regrets += chance * regret;
     }
+    total += 0.4 * regrets / chances;
     // An error that all of a product's tilings share changes no choice among them, so it counts for less.
     total += squares / weights - 0.7 * std::pow(errors / weights, 2);
     if (product.library == 0) continue;
@@ -121,7 +136,7 @@ int main() try {
   std::vector<Product> fitted;
   std::vector<Product> held_out;
   for (std::string line; std::getline(std::cin, line);)
-    ((fitted.size() + held_out.size()) % 5 == 4 ? held_out : fitted).push_back(parse(line, gpu));
+    ((fitted.size() + held_out.size()) / 15 % 5 == 4 ? held_out : fitted).push_back(parse(line, gpu));
   const GemmRates rates = fit(fitted, gpu);
   report("present rates, held out", held_out, {}, gpu);
   report("new rates, fitted", fitted, rates, gpu);

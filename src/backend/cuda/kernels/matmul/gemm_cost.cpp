@@ -27,8 +27,8 @@ double step_cycles(const GemmWork& work, const Tiling& tiling, double busy, bool
                               : std::max(area / 32, tile.rows + area / 64) * tile.taps * work.slices / 4;
   const double copying =
       128 * std::max((tile.rows + copied) / (work.is_conv ? rates.window_copy_rate : rates.copy_rate),
-                     (tile.rows + copied / real(tiling.pair)) * busy * (1 + rates.l2_miss * missing) /
-                         rates.l2_rate);
+                     (tile.rows + copied * (tiling.pair > 1 ? rates.pair_share : 1)) * busy *
+                         (1 + rates.l2_miss * missing) / rates.l2_rate);
   // Large stages leave few copies in flight, unless another block has some too.
   const double in_flight = real(std::max<int64_t>(tiling.stages - 1, 1) * (is_lone ? 1 : tile.residents()));
   const double waiting = tiling.stages * tiling.split >= work.steps ? 0
@@ -50,7 +50,7 @@ double estimate_cycles(GemmWork work, const Tiling& tiling, const DeviceModel& g
   const double split = real(tiling.split);
   const double units = real(tiling.row_tiles * tiling.column_tiles * tiling.pair) * split;
   const double load = std::ceil(units / real(gpu.usable_multiprocessors(tiling.split)));
-  const double busy = std::min(units / gpu.multiprocessors, 1.0);
+  const double busy = units / load / gpu.multiprocessors;
   const double area = tile.rows * tile.columns;
   const double multiplying =
       step_cycles(work, tiling, busy, load == 1, missing, rates) * std::ceil(real(work.steps) / split);
@@ -60,11 +60,16 @@ double estimate_cycles(GemmWork work, const Tiling& tiling, const DeviceModel& g
                          (rates.store + (work.has_activation ? rates.activation : 0) +
                           (work.has_residual ? residual : 0) + (work.has_aligned_rows ? 0 : rates.unaligned));
   const bool overlaps = load > 1 && (tile.teams > 1 || tile.residents() > 1);
-  const double tiles =
-      load * (overlaps ? std::hypot(multiplying, rates.overlap * finishing) : multiplying + finishing) +
+  const double overlap = tile.teams > 1 ? rates.team_overlap : rates.overlap;
+  const double computing =
+      load * (overlaps ? std::hypot(multiplying, overlap * finishing) : multiplying + finishing) +
       (overlaps ? 0 : (load - 1) * (rates.exposed_finish - 1) * finishing) +
       (tile.teams > 1 ? rates.last_finish * finishing : 0) -
       (tile.residents() > 1 && load == 1 ? rates.early_start * finishing : 0);
+  const double result_bytes = (work.stores_bytes ? 1 : 2) + (work.has_residual ? 2 : 0);
+  const double storing =
+      real(work.rows) * real(work.columns) * result_bytes / rates.result_rate / gpu.multiprocessors;
+  const double tiles = std::cbrt(cube(computing) + cube(storing));
   const double joining = rates.split + (load > 1 ? rates.crowded_split : 0) + rates.split_block * split +
                          rates.split_result * area + (tile.joins_in_ring() ? rates.ring_result * area : 0);
   return rates.launch +

@@ -154,24 +154,32 @@ struct Finisher {
     }
   }
 
-  template <int Pack = 0>
+  // Single columns go a slab at a time, since the addresses of all the slabs' rows would not fit in
+  // registers.
+  static constexpr int pack_in_turn(int turn) {
+    constexpr int slab_packs = packs / slabs;
+    return lanes > 1 ? turn : turn % slab_packs / 2 * thread_rows + turn / slab_packs * 2 + turn % 2;
+  }
+
+  template <int Turn = 0>
   __forceinline__ void finish_all(Sums& sums) {
+    constexpr int pack = pack_in_turn(Turn);
     Sum values[8];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) values[i] = element(sums, Pack, i);
+    for (int i = 0; i < 8; ++i) values[i] = element(sums, pack, i);
     if constexpr (lanes > 1) {
 #pragma unroll
       for (int part = 0; part < pack_parts; ++part) {
-        const int at = column_of(Pack) + part * lanes;
-        if (owns(Pack) && row_of(Pack) < end_row && has_column(at))
-          finish(args, row_of(Pack), u32(at) / lanes, fetched[Pack][part], values + part * lanes);
+        const int at = column_of(pack) + part * lanes;
+        if (owns(pack) && row_of(pack) < end_row && has_column(at))
+          finish(args, row_of(pack), u32(at) / lanes, fetched[pack][part], values + part * lanes);
       }
-    } else if (owns(Pack)) {
-      finish_singly(Pack, values);
+    } else if (owns(pack)) {
+      finish_singly(pack, values);
     }
-    if constexpr (Pack + 1 < packs) {
-      fetch_packs<started(Pack), started(Pack + 1)>();
-      finish_all<Pack + 1>(sums);
+    if constexpr (Turn + 1 < packs) {
+      fetch_packs<started(Turn), started(Turn + 1)>();
+      finish_all<Turn + 1>(sums);
     }
   }
 };

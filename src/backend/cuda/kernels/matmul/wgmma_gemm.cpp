@@ -23,10 +23,6 @@ constexpr int64_t cached_bytes = int64_t{16} << 20;
 
 constexpr int64_t widest_tile = 256;
 
-// Tensor cores keep about 14 bits of a sum of float8. Up to this depth that costs far less than rounding to
-// float8 does.
-constexpr int64_t deepest_float8_sum = 4096;
-
 int narrow(int64_t number) { return static_cast<int>(number); }
 
 bool is_conv(const Kernel& kernel) { return std::holds_alternative<Window>(kernel.attributes); }
@@ -94,7 +90,7 @@ class WgmmaGemm : public Step {
   }
   // cuBLASLt does better with some operands that overflow L2. It does not overlap its neighbours, though.
   bool yields_to_library(const GemmWork& work, const Tiling& best) const {
-    return 1.03 * estimate_library_cycles(work, library_needs_a_pass_, setting_.gpu) + 3500 < best.cycles &&
+    return 1.06 * estimate_library_cycles(work, library_needs_a_pass_, setting_.gpu) + 3500 < best.cycles &&
            128 * work.steps * work.columns > cached_bytes;
   }
   Sizes bind(const Binding& binding) const;
@@ -180,7 +176,8 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
             .is_conv = is_conv(kernel),
             .has_aligned_rows = epilogue_.lanes() > 1,
             .groups = kernel.anchor == Op::GroupedMatMul ? kernel.operands[1].shape[0].constant() : 0,
-            .promotes = types.a == DType::Float8E4M3FN && 2 * depth_ > deepest_float8_sum} {
+            .promotes = types.a == DType::Float8E4M3FN && 2 * depth_ > deepest_float8_sum,
+            .stores_bytes = byte_width(kernel.loop.dtype) == 1} {
   for (const Instruction& instruction : kernel.loop.code) {
     work_.has_activation |= info(instruction.function).kind == FunctionClass::Costly;
     work_.has_residual |=

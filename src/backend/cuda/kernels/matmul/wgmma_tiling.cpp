@@ -125,7 +125,7 @@ std::vector<TileShape> winning_shapes(GemmWork work, std::span<const int64_t> ro
     const auto known = std::ranges::find_if(
         all, [&](const Tiling& one) { return std::ranges::count(winners, one.tile) > 0; });
     // Each is one more kernel to compile.
-    if (known == all.end() || known->cycles > 1.04 * all[0].cycles) winners.push_back(all[0].tile);
+    if (known == all.end() || known->cycles > 1.025 * all[0].cycles) winners.push_back(all[0].tile);
   }
   return winners;
 }

@@ -13,6 +13,10 @@ namespace castiron::cuda {
 // The fewest tiles across a band, as Tile in wgmma_producer.cuh has it.
 constexpr int64_t least_band = 8;
 
+// Tensor cores keep about 14 bits of a sum of float8. Up to this depth that costs far less than rounding to
+// float8 does.
+constexpr int64_t deepest_float8_sum = 4096;
+
 // What is fixed when the kernel is compiled.
 struct TileShape {
   int rows;
@@ -67,6 +71,7 @@ struct GemmWork {
   int slices = 4;
   double growth = 1;
   bool promotes = false;  // as in TileShape
+  bool stores_bytes = false;
 };
 
 struct Tiling {
