@@ -102,18 +102,21 @@ Value grid_sample(Value x, Value grid, const Sampling& sampling) {
   const DType real =
       x.dtype() == DType::Float64 || grid.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
   grid = with_size(with_size(grid, 0, x.size(0), "the grid"), -1, axes, "the grid");
-  const Value planes = move_axis(cast(grid, real), -1, 1);
+  // With the channels last, the elements that share a position are neighbours in an image that is a weight.
+  const int channels = is_constant(view_base(x)) ? axes + 1 : 1;
+  const Value planes = move_axis(cast(grid, real), -1, channels);
   Shape shape = planes.shape();
-  shape[1] = x.size(1);
-  std::vector<Value> indices = {iota(graph, shape, 0), iota(graph, shape, 1)};
+  shape[channels] = x.size(1);
+  std::vector<Value> indices = {iota(graph, shape, 0)};
   for (int axis = 0; axis < axes; ++axis) {
-    const Value shifted = slice_exactly(planes, 1, axes - 1 - axis, 1) + 1.0;
+    const Value shifted = slice_exactly(planes, channels, axes - 1 - axis, 1) + 1.0;
     const Dim& size = x.size(axis + 2);
     indices.push_back(sampling.align_corners ? shifted / 2.0 * size_as(graph, size - 1, real)
                                              : (shifted * size_as(graph, size, real) - 1.0) / 2.0);
   }
-  return cast(sample(sampling.method == Interpolation::Nearest ? x : cast(x, real), indices, shape, sampling),
-              x.dtype());
+  indices.insert(indices.begin() + channels, iota(graph, shape, channels));
+  const Value image = move_axis(sampling.method == Interpolation::Nearest ? x : cast(x, real), 1, channels);
+  return cast(move_axis(sample(image, indices, shape, sampling), channels, 1), x.dtype());
 }
 
 Value affine_grid(Value matrices, const Shape& space, bool align_corners) {

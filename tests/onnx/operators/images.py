@@ -78,6 +78,13 @@ def grid_sample(mode, padding, corners, axes):
     return node("GridSample", ["x", "grid"], feeds, mode=mode, padding_mode=padding, align_corners=corners)
 
 
+@sweep(mode=["nearest", "linear"], padding=["zeros", "reflection"], axes=[2, 3])
+def grid_sample_of_a_weight(mode, padding, axes):
+    feeds = [{"grid": r(2, *[3, 40 * n, 2][:axes], axes) * 1.5} for n in (1, 3)]
+    image = r(2, 19, *[4, 6, 3][:axes])
+    return node("GridSample", [image, "grid"], feeds, mode=mode, padding_mode=padding)
+
+
 @sweep(corners=[0, 1], axes=[2, 3])
 def affine_grid(corners, axes):
     feeds = [{"theta": r(n, axes, axes + 1), "size": i64([n, 3, 4, n + 1, 5][: axes + 2])} for n in (1, 3)]

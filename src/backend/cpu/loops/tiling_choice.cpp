@@ -60,7 +60,8 @@ class Estimate {
     };
     const std::span<const int64_t> strides = runner_.parameters().subspan(access.parameters + 1, 2);
     if (varies(access.guard)) return 6 + 3 * columns;
-    if (std::ranges::any_of(access.operands, varies)) return 6 + 1.5 * columns;
+    // Where rows are neighbours, each gathered element is in a cache line of its own.
+    if (std::ranges::any_of(access.operands, varies)) return 6 + (strides[0] == 1 ? 4 : 1.5) * columns;
     if (!access.by_column) return 2;
     if (strides[1] == 1)
       return access.operands.empty() && access.guard == TileOperation::none ? 0 : 12 + 0.2 * columns;

@@ -138,9 +138,13 @@ void select_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t
     const float* if_true = operands[1].row<float>(row);
     const float* if_false = operands[2].row<float>(row);
     int64_t i = 0;
+    if (steps[0] == 0) {
+      const float* chosen = *condition != 0 ? if_true : if_false;
+      const int64_t step = steps[*condition != 0 ? 1 : 2];
+      for (; i + lanes <= columns; i += lanes) store(along(chosen, step, i), to + i);
+    }
     for (; i + lanes <= columns; i += lanes) {
-      const auto flags = steps[0] != 0 ? hn::PromoteTo(integers, hn::LoadU(bytes, condition + i))
-                                       : hn::Set(integers, *condition);
+      const auto flags = hn::PromoteTo(integers, hn::LoadU(bytes, condition + i));
       const auto fails = hn::RebindMask(Floats(), hn::Eq(flags, hn::Zero(integers)));
       store(hn::IfThenElse(fails, along(if_false, steps[2], i), along(if_true, steps[1], i)), to + i);
     }
