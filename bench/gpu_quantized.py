@@ -16,7 +16,8 @@ from gpu import ERROR_LIMITS, milliseconds, retyped
 from measuring import Row, checked_error, medians_in_turns, prepare_together_then_measure, print_markdown
 from models import zoo
 
-MODES = ("int8", "fp8")
+# How far each may be from float32. fp8 has three bits of mantissa.
+MODES = {"int8": 0.08, "fp8": 0.2}
 BATCHES = (1, 32)
 Job = tuple[str, str]  # a model and a mode
 
@@ -53,7 +54,7 @@ def compare(
         inputs = halves(name, batch)
         expected = model(*retyped(list(inputs), "float32"))
         checked_error(plain(*inputs), expected, ERROR_LIMITS["float16"], name)
-        error = checked_error(quantized(*inputs), expected, 0.5, f"{name} in {mode}")
+        error = checked_error(quantized(*inputs), expected, MODES[mode], f"{name} in {mode}")
         timers = [partial(milliseconds, runner(engine, inputs), 20) for engine in (quantized, plain)]
         rows.append(Row(name, batch, *medians_in_turns(timers, rounds=9), error, notes={"Mode": mode}))
     return rows
@@ -79,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     models = ["resnet50", "vit_b_16", "bert_base", "gpt2"]
     parser.add_argument("--models", nargs="+", default=models, choices=[*zoo.MODELS, *zoo.OTHERS])
-    parser.add_argument("--modes", nargs="+", default=MODES, choices=MODES)
+    parser.add_argument("--modes", nargs="+", default=list(MODES), choices=MODES)
     arguments = parser.parse_args()
     jobs = [(name, mode) for name in arguments.models for mode in arguments.modes]
     measured, failures = prepare_together_then_measure(jobs, prepare, compare)
