@@ -19,7 +19,6 @@ Value low_bits(Value codes, DType dtype) {
   return binary(Function::And, codes, scalar_like(codes, (1 << bit_width(dtype)) - 1));
 }
 
-// Of a narrow float, by code.
 Value decode(Value codes, DType from) {
   if (narrow_integers.contains(from)) {
     const Value bits = cast(low_bits(codes, from), DType::Int8);
