@@ -83,7 +83,9 @@ def judge(build, device, report):
 
 
 def work(build, arguments, pipe):
-    signal.alarm(arguments.timeout)
+    # Processor time counts, so that a busy machine changes no outcome. The alarm ends a process that hangs.
+    signal.setitimer(signal.ITIMER_PROF, arguments.timeout)
+    signal.alarm(30 * arguments.timeout)
     warnings.simplefilter("ignore")
     logging.disable()
     torch.set_num_threads(max(os.cpu_count() // arguments.jobs, 1))
@@ -120,7 +122,7 @@ def run_all(builders, arguments):
                 del running[pipe]
                 if process.exitcode and not record["why"]:
                     record["why"] = f"its process ended with status {process.exitcode}"
-                if process.exitcode == -signal.SIGALRM and record["outcome"] == "crashed":
+                if -process.exitcode in (signal.SIGPROF, signal.SIGALRM) and record["outcome"] == "crashed":
                     record["outcome"] = "timed out"
                 yield record | {"seconds": round(time.monotonic() - start)}
 
@@ -154,7 +156,9 @@ def main():
     parser.add_argument("--retry", action="store_true", help="run again those that have not passed")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--timeout", type=int, default=900, help="in seconds, for each architecture")
+    parser.add_argument(
+        "--timeout", type=int, default=900, help="seconds of processor time for each architecture"
+    )
     arguments = parser.parse_args()
     builders = {
         f"{library}/{name}": build
