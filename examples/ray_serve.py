@@ -1,7 +1,7 @@
 """Serves a model with Ray Serve: run `python ray_serve.py MODEL`, then POST its inputs by name, as JSON.
 
-Requests that arrive together and differ only in their first axis run as one batch. That needs a model whose
-rows do not affect each other; for any other, run `python ray_serve.py MODEL 1`.
+Requests that arrive together and differ only in their first axis run as one batch, if the model's rows
+cannot affect each other.
 """
 
 import collections
@@ -73,11 +73,14 @@ class Model:
         return {name: array.tolist() for name, array in results.items()}
 
 
-def application(path: str, max_batch_size: int = 32) -> serve.Application:
+def application(path: str) -> serve.Application:
+    engine = castiron.compile(path)
     gpus = 0.5 if ray.cluster_resources().get("GPU") else 0
-    return Model.options(ray_actor_options={"num_gpus": gpus}).bind(castiron.compile(path), max_batch_size)
+    return Model.options(ray_actor_options={"num_gpus": gpus}).bind(
+        engine, 32 if castiron.can_batch(engine) else 1
+    )
 
 
 if __name__ == "__main__":
     ray.init()
-    serve.run(application(sys.argv[1], *map(int, sys.argv[2:3])), blocking=True)
+    serve.run(application(sys.argv[1]), blocking=True)

@@ -24,6 +24,7 @@ from castiron._runtime.ports import Port
 from castiron._runtime.quantization import Quantization
 from castiron._runtime.report import Report
 from castiron._runtime.session import Session
+from castiron._tools.batching import can_batch
 from castiron._tools.verify import Comparison, Verification, verify
 
 _log.honour_log_variable()
@@ -59,6 +60,7 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "Verification",
+    "can_batch",
     "compile",
     "converter",
     "load",

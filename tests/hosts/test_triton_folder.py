@@ -169,3 +169,9 @@ def test_what_triton_cannot_serve_is_refused_before_anything_is_written(build, t
     assert "a count of rows" in build(encoder(), "--max-batch-size=-1")
     assert "is a sequence" in build(model("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }"))
     assert not (tmp_path / "models").exists()
+
+
+def test_a_program_can_ask_whether_to_batch():
+    assert castiron.can_batch(castiron.compile(encoder()))
+    assert not castiron.can_batch(castiron.compile(rarely("other = Softmax<axis=0>(x)")))
+    assert not castiron.can_batch(castiron.compile(accumulator(), states={"total": "next"}))

@@ -59,6 +59,7 @@ def serve(folder):
 
     ray.serve.run(ray_serve.application(str(folder / "model.onnx")))
     engine = castiron.compile(folder / "model.onnx", device="cpu")
+    assert castiron.can_batch(engine)
     feeds = [
         {
             "input_ids": [list(range(100 + client, 100 + client + length))] * rows,

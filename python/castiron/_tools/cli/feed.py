@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from castiron import Engine, InputError, Port
 from castiron._tools.cli.array_files import member_name, read_arrays
+from castiron._tools.random_inputs import random_input
 
 
 def add_feed_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,15 +30,6 @@ def _named_files(arguments: argparse.Namespace) -> list[tuple[str, str]]:
 
 def input_files(arguments: argparse.Namespace) -> list[str]:
     return [path for _, path in _named_files(arguments)]
-
-
-def random_input(port: Port, shape: Sequence[int], generator: np.random.Generator) -> Any:
-    if port.is_optional:
-        return None
-    # Zeros and ones are valid as ids, masks and flags alike.
-    is_whole = np.dtype(port.dtype).kind in "biu"
-    array = np.asarray(generator.integers(0, 2, shape) if is_whole else generator.standard_normal(shape))
-    return [array.astype(port.dtype)] if port.is_sequence else array.astype(port.dtype)
 
 
 def _shape_of(port: Port, sizes: dict[str, int], free_size: int) -> list[int]:

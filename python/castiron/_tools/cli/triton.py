@@ -8,7 +8,7 @@ from pathlib import Path
 from castiron import Engine, Generator, InputError
 from castiron._runtime.installed import installed
 from castiron._runtime.writing import writing
-from castiron._tools.cli.batching import BatchingTrial
+from castiron._tools.batching import BatchingTrial
 from castiron._tools.cli.feed import read_feed
 from castiron._tools.cli.model import compile_options
 

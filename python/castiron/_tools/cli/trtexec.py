@@ -15,11 +15,11 @@ import castiron
 from castiron import Engine, InputError, Port, UnsupportedError
 from castiron._runtime.options import AS_SAVED, nvidia_precision
 from castiron._tools.cli import trtexec_flags, trtexec_reports
-from castiron._tools.cli.feed import random_input
 from castiron._tools.cli.trtexec_formats import check_formats, with_formats
 from castiron._tools.cli.trtexec_reports import crossed, say
 from castiron._tools.cli.trtexec_timing import time_calls
 from castiron._tools.cli.writing import check_targets
+from castiron._tools.random_inputs import random_input
 
 Shapes = dict[str, list[int]]
 

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from castiron import Engine, InputError, ModelError, Port
-from castiron._tools.cli.feed import random_input
+from castiron._runtime.engine import Engine
+from castiron._runtime.errors import InputError, ModelError
+from castiron._runtime.ports import Port
+from castiron._tools.random_inputs import random_input
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -136,3 +138,8 @@ class BatchingTrial:
                     return False
             start += rows
         return True
+
+
+def can_batch(engine: Engine) -> bool:
+    """Whether requests that differ only in their first axis get the same answers when joined along it."""
+    return len(engine.state) == 0 and BatchingTrial(engine, {}).obstacle_to_rows() is None
