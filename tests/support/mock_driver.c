@@ -75,7 +75,9 @@ int cuDeviceTotalMem_v2(size_t* bytes) { return *bytes = 1 << 30, 0; }
 int cuGetErrorString(int status, const char** words) { return *words = status ? "a mock error" : "", 0; }
 /* A real NVRTC asks for this, to share the driver's cache. */
 int cuGetExportTable(const void** table) { return *table = NULL, NOT_SUPPORTED; }
-int cuCtxGetCurrent(void** context) { return *context = mock_current_device < 0 ? NULL : &mock_current_device, 0; }
+int cuCtxGetCurrent(void** context) {
+  return *context = mock_current_device < 0 ? NULL : &mock_current_device, 0;
+}
 int cuCtxGetDevice(int* device) { return (*device = mock_current_device) < 0 ? NO_CONTEXT : 0; }
 int cuDeviceGetAttribute(int* value, int name) {
   switch (name) {
