@@ -33,7 +33,9 @@ PYTHON_LAYERS: Layers = {
     "_load": ["_compile", "_generation"],
     "_refit": ["_frontends"],
     "_tools.verify": ["_compile"],
-    "": ["_load", "_refit", "_tools.verify"],  # the package itself
+    "_tools.random_inputs": ["_runtime"],
+    "_tools.batching": ["_tools.random_inputs"],
+    "": ["_load", "_refit", "_tools.verify", "_tools.batching"],  # the package itself
     "_tools": [""],
     "__main__": ["_tools"],
     "compat": [""],
