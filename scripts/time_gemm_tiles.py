@@ -80,6 +80,8 @@ class Layer:
         y = F.gelu(y + bias + residual) if self.has_activation else y + bias + residual
         y = y @ last if self.stores_bytes else y
         assert (found - y).float().norm() < (0.1 if self.quantize else 0.003) * y.float().norm(), self
+        if not self.quantize:  # a norm would hide one wrong tile
+            torch.testing.assert_close(found, y, rtol=0.02, atol=0.03)
 
 
 def draw_layers(draw: random.Random) -> list[Layer]:
