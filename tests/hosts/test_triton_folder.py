@@ -107,6 +107,9 @@ def rarely(other):
         "n = Shape<end=1>(x) count = Squeeze(n) r = Range(zero, count, one) start = Mul(r, three) "
         "turn = Mod(r, three) at = Add(start, turn) flat = Reshape(x, back) taken = Gather(flat, at) "
         "other = Unsqueeze(taken, second)",
+        "n = Shape<end=1>(x) size = Concat<axis=0>(second, second, n) deep = Unsqueeze(x, back) "
+        "wide = Expand(deep, size) flat = Flatten(wide) end = Unsqueeze(three, first) "
+        "other = Slice(flat, first, end, second)",
     ],
 )
 def test_rows_that_meet_only_for_rare_inputs_are_not_batched(build, other):
@@ -158,6 +161,13 @@ def test_a_model_that_branches_on_the_number_of_rows_is_not_batched(build, is_ma
         limit=np.array([8]),
     )
     assert "batching: none, since its graph depends" in build(source)
+
+
+def test_an_output_whose_rows_stop_growing_is_not_batched(build):
+    body = "n = Shape<end=1>(x) few = Min(n, most) size = Concat<axis=0>(few, width) y = Expand(row, size)"
+    constants = {"most": np.array([8]), "width": np.array([3]), "row": np.float32([[1, 2, 3]])}
+    source = model(f"g (float[N,3] x) => (float[M,3] y) {{ {body} }}", **constants)
+    assert "batching: none, since the first axis of 'y' is not the batch" in build(source)
 
 
 def test_a_model_with_state_is_not_batched(build):
