@@ -15,7 +15,7 @@ import numpy as np
 
 from castiron._tools.cli import main as castiron_command
 from measuring import checked_error, medians_in_turns, print_markdown
-from models.triton_server import infer, minilm, sentence, serving
+from models.triton_server import inputs_of, minilm, sentence, serving
 
 WAYS = {
     "none": ["--max-batch-size=0"],
@@ -31,15 +31,28 @@ def client(address: str, name: str, first: int, start: float, seconds: float) ->
     """Sends a request as soon as it has the last one's answer. Gives the latencies, and its last answers."""
     import tritonclient.grpc
 
+    requests = [inputs_of(tritonclient.grpc, feed) for feed in SENTENCES]
     latencies, answers = [], {}
     with tritonclient.grpc.InferenceServerClient(address) as connection:
         time.sleep(max(start - time.monotonic(), 0))
         while (sent := time.monotonic()) < start + seconds or not latencies:
             position = (first + len(latencies)) % len(SENTENCES)
-            answer = infer(tritonclient.grpc, connection, name, SENTENCES[position], client_timeout=300)
+            answers[position] = connection.infer(name, requests[position], client_timeout=300)
             latencies.append(time.monotonic() - sent)
-            answers[position] = answer["last_hidden_state"]
-    return latencies, dict(list(answers.items())[-4:])
+    return latencies, {key: answer.as_numpy("last_hidden_state") for key, answer in answers.items()}
+
+
+def stages_of(address: str, name: str) -> dict[str, str]:
+    """From Triton's own statistics, over all rounds."""
+    import tritonclient.grpc
+
+    with tritonclient.grpc.InferenceServerClient(address) as connection:
+        [totals] = connection.get_inference_statistics(name).model_stats
+    stages = {"Queued": "queue", "Joined": "compute_input", "Run": "compute_infer", "Split": "compute_output"}
+    return {"Requests in a run": f"{totals.inference_count / totals.execution_count:.1f}"} | {
+        f"{label}, ms": f"{getattr(totals.inference_stats, stage).ns / totals.inference_count * 1e-6:.2f}"
+        for label, stage in stages.items()
+    }
 
 
 def expected_answers(path: str) -> list[np.ndarray]:
@@ -92,6 +105,7 @@ def main() -> None:
             timers = [partial(requests_per_second, pool, server.grpc, name) for name in WAYS]
             medians_in_turns(timers, 1)  # starts the clients, and plans for the shapes
             rates = medians_in_turns(timers, arguments.rounds)
+            stages = {name: stages_of(server.grpc, name) for name in WAYS}
     print(f"MiniLM on {arguments.device}, {precision}, {arguments.clients} clients, 8 to 64 tokens\n")
     print_markdown(
         [
@@ -100,6 +114,7 @@ def main() -> None:
                 "Requests a second": f"{rate:.0f}",
                 "Median latency, ms": f"{statistics.median(latencies[name]) * 1e3:.1f}",
                 "Gain": f"{rate / rates[0]:.2f}x",
+                **stages[name],
             }
             for name, rate in zip(WAYS, rates, strict=True)
         ]

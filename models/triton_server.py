@@ -88,15 +88,19 @@ def serving(repository, *flags):
             process.kill()
 
 
-def infer(protocol, client, name, feed, **options):
-    """`protocol` is tritonclient's http or grpc module. Gives the outputs by name."""
+def inputs_of(protocol, feed):
+    """`protocol` is tritonclient's http or grpc module."""
     from tritonclient.utils import np_to_triton_dtype
 
-    inputs = [
+    return [
         protocol.InferInput(key, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
         for key, array in feed.items()
     ]
-    result = client.infer(name, inputs, **options)
+
+
+def infer(protocol, client, name, feed, **options):
+    """Gives the outputs by name."""
+    result = client.infer(name, inputs_of(protocol, feed), **options)
     response = result.get_response()
     names = (
         [o["name"] for o in response["outputs"]]

@@ -15,6 +15,7 @@ constexpr int TRITONSERVER_ERROR_UNSUPPORTED = 5;
 constexpr int TRITONSERVER_ERROR_CANCELLED = 7;
 constexpr int TRITONSERVER_LOG_ERROR = 2;
 constexpr int TRITONSERVER_MEMORY_CPU = 0;
+constexpr int TRITONSERVER_MEMORY_CPU_PINNED = 1;
 constexpr int TRITONSERVER_MEMORY_GPU = 2;
 constexpr int TRITONSERVER_INSTANCEGROUPKIND_CPU = 1;
 constexpr int TRITONSERVER_INSTANCEGROUPKIND_GPU = 2;
@@ -26,6 +27,7 @@ constexpr uint32_t TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1;
 struct Status;
 struct Message;
 struct BackendHandle;
+struct MemoryManagerHandle;
 struct ModelHandle;
 struct InstanceHandle;
 struct RequestHandle;
@@ -49,6 +51,12 @@ Status* TRITONSERVER_MessageDelete(Message*);
 
 Status* TRITONBACKEND_ApiVersion(uint32_t* major, uint32_t* minor);
 
+Status* TRITONBACKEND_BackendMemoryManager(BackendHandle*, MemoryManagerHandle**);
+Status* TRITONBACKEND_MemoryManagerAllocate(MemoryManagerHandle*, void** data, int memory, int64_t device,
+                                            uint64_t byte_size);
+Status* TRITONBACKEND_MemoryManagerFree(MemoryManagerHandle*, void* data, int memory, int64_t device);
+
+Status* TRITONBACKEND_ModelBackend(ModelHandle*, BackendHandle**);
 Status* TRITONBACKEND_ModelRepository(ModelHandle*, int* kind, const char** folder);
 Status* TRITONBACKEND_ModelVersion(ModelHandle*, uint64_t*);
 Status* TRITONBACKEND_ModelConfig(ModelHandle*, uint32_t format, Message**);

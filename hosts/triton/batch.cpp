@@ -93,21 +93,28 @@ std::vector<Batch> form_batches(const std::vector<Request*>& requests, const Con
   return batches;
 }
 
-View merge_input(std::span<const Member> batch, const Config& config, size_t position, int64_t length,
-                 std::vector<std::byte>& storage) {
-  const Port& port = config.inputs[position];
+int64_t rows_of(std::span<const Member> batch) {
   int64_t rows = 0;
   for (const Member& member : batch) rows += member.rows;
-  const Shape shape = resized(batch[0].request->inputs()[position]->shape(), port, config, rows, length);
+  return rows;
+}
+
+View merge_input(std::span<const Member> batch, const Config& config, size_t position, int64_t length,
+                 Staging& staging) {
+  const Port& port = config.inputs[position];
+  const Shape shape =
+      resized(batch[0].request->inputs()[position]->shape(), port, config, rows_of(batch), length);
   const size_t element = castiron_dtype_size(port.dtype);
-  storage.assign(rows * row_bytes(shape, element), std::byte{0});
-  std::byte* next = storage.data();
+  const size_t size = byte_size_of(port.dtype, shape);
+  std::byte* const merged = staging.allocate(size);
+  std::fill_n(merged, size, std::byte{0});
+  std::byte* next = merged;
   for (const Member& member : batch) {
     const View own = member.request->inputs()[position]->view_for(host);
     copy_corner(next, shape, static_cast<const std::byte*>(own.data), own.shape, element);
     next += member.rows * row_bytes(shape, element);
   }
-  return {storage.data(), port.dtype, shape};
+  return {merged, port.dtype, shape};
 }
 
 void check_output(const View& merged, const Port& port, const Config& config, int64_t rows, int64_t length) {

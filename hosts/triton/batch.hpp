@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "hosts/triton/request.hpp"
+#include "hosts/triton/staging.hpp"
 
 namespace castiron::triton {
 
@@ -22,9 +23,11 @@ using Batch = std::vector<Member>;
 std::vector<Batch> form_batches(const std::vector<Request*>& requests, const Config& config,
                                 int64_t free_padding);
 
-// One input of the whole batch, in `storage`. `length` is at least every member's.
+int64_t rows_of(std::span<const Member> batch);
+
+// One input of the whole batch, in `staging`. `length` is at least every member's.
 View merge_input(std::span<const Member> batch, const Config& config, size_t position, int64_t length,
-                 std::vector<std::byte>& storage);
+                 Staging& staging);
 
 // Throws unless an output of the whole batch has its rows and its length where they are expected.
 void check_output(const View& merged, const Port& port, const Config& config, int64_t rows, int64_t length);

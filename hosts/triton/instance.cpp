@@ -21,12 +21,6 @@ int ordinal_in(const std::string& device) {
   return device.starts_with("cuda:") ? std::stoi(device.substr(device.find(':') + 1)) : host;
 }
 
-int64_t rows_of(std::span<const Member> batch) {
-  int64_t rows = 0;
-  for (const Member& member : batch) rows += member.rows;
-  return rows;
-}
-
 }  // namespace
 
 Instance::Instance(InstanceHandle* handle, Model& model)
@@ -34,66 +28,82 @@ Instance::Instance(InstanceHandle* handle, Model& model)
       config_(model.config()),
       engine_(model.engine_on(device_of(handle))),
       device_(ordinal_in(engine_.device())),
-      context_(engine_),
-      merged_inputs_(config_.inputs.size()) {}
+      context_(engine_) {}
 
 void Instance::execute(std::span<RequestHandle* const> handles) {
   const Times arrival{now(), now(), now()};
   std::vector<Request> requests;
   for (RequestHandle* handle : handles) requests.emplace_back(handle_, handle);
+  has_company_ = handles.size() > 1;
   Status* failure = guarded([&] {
     std::vector<Request*> readable;
     for (Request& request : requests) {
       Status* error = guarded([&] { request.read(config_); });
-      error != nullptr ? request.finish(error, arrival) : readable.push_back(&request);
+      error != nullptr ? finish(request, error, arrival) : readable.push_back(&request);
     }
     const int64_t free_padding = device_ == host ? free_padding_on_cpu : free_padding_on_gpu;
     for (const Batch& batch : form_batches(readable, config_, free_padding)) run_batch(batch);
   });
-  for (Request& request : requests) {
-    if (!request.is_finished())
-      request.finish(TRITONSERVER_ErrorNew(TRITONSERVER_ERROR_INTERNAL, TRITONSERVER_ErrorMessage(failure)),
-                     arrival);
+  if (failure != nullptr) {
+    responder_.wait();
+    for (Request& request : requests) {
+      if (!request.is_finished())
+        request.finish(TRITONSERVER_ErrorNew(TRITONSERVER_ERROR_INTERNAL, TRITONSERVER_ErrorMessage(failure)),
+                       arrival);
+    }
+    log_error(failure);
   }
-  log_error(failure);
+  latest_requests_ = std::move(requests);
+}
+
+// A request that came alone is answered soonest by this thread.
+void Instance::finish(Request& request, Status* error, const Times& times) {
+  if (has_company_)
+    return responder_.start(1, [&request, error, times](size_t) { request.finish(error, times); });
+  responder_.wait();
+  request.finish(error, times);
 }
 
 // A batch that fails is halved, until the requests at fault are alone.
 void Instance::run_batch(std::span<const Member> batch) {
   if (batch.size() == 1) return run_alone(batch[0]);
   Times times{now()};
+  Staging staging(handle_, device_);
   std::vector<View> outputs;
-  if (discard(guarded([&] { outputs = run_merged(batch, times); }))) {
+  if (discard(guarded([&] { outputs = run_merged(batch, staging, times); }))) {
     run_batch(batch.first(batch.size() / 2));
     return run_batch(batch.subspan(batch.size() / 2));
   }
   report_batch(rows_of(batch), times);
-  int64_t first_row = 0;
-  for (const Member& member : batch) {
+  responder_.start(batch.size(), [&config = config_, members = Batch(batch.begin(), batch.end()), outputs,
+                                  staging, times](size_t position) {
+    const Member& member = members[position];
+    const int64_t first_row = rows_of(std::span(members).first(position));
     const auto deal = [&] {
       for (size_t i = 0; i < outputs.size(); ++i) {
-        if (member.request->wants(config_.outputs[i].name))
-          deal_output(outputs[i], config_.outputs[i], config_, member, first_row);
+        if (member.request->wants(config.outputs[i].name))
+          deal_output(outputs[i], config.outputs[i], config, member, first_row);
       }
     };
     member.request->finish(guarded(deal), times);
-    first_row += member.rows;
-  }
+  });
 }
 
-std::vector<View> Instance::run_merged(std::span<const Member> batch, Times& times) {
+std::vector<View> Instance::run_merged(std::span<const Member> batch, Staging& staging, Times& times) {
   const int64_t step = device_ == host ? 1 : length_step_on_gpu;
   const int64_t needed = batch.back().length;
   // Beyond any length so far, rounding up might pass the model's limit.
   const int64_t length = std::min((needed + step - 1) / step * step, std::max(needed, longest_));
   for (size_t i = 0; i < config_.inputs.size(); ++i) {
     const std::string& name = config_.inputs[i].name;
-    batch[0].request->inputs()[i]
-        ? context_.set_input(name, merge_input(batch, config_, i, length, merged_inputs_[i]))
-        : context_.clear_input(name);
+    batch[0].request->inputs()[i] ? context_.set_input(name, merge_input(batch, config_, i, length, staging))
+                                  : context_.clear_input(name);
   }
   times.compute_start = now();
-  context_.run();
+  context_.run_into([&](const char* /*name*/, castiron_tensor& tensor) {
+    tensor.data = staging.allocate(byte_size_of(tensor.dtype, {tensor.shape, tensor.shape + tensor.rank}));
+    tensor.memory = CASTIRON_HOST;
+  });
   context_.synchronize();
   times.compute_end = now();
   longest_ = std::max(longest_, length);
@@ -112,7 +122,7 @@ void Instance::run_alone(const Member& member) {
   Status* error =
       guarded([&] { config_.has_state ? run_in_session(request, times) : run_in(context_, request, times); });
   if (error == nullptr) report_batch(member.rows, times);
-  request.finish(error, times);
+  finish(request, error, times);
 }
 
 // It reads and writes Triton's own buffers, on the host or on the GPU, wherever they suit the engine.

@@ -8,6 +8,7 @@
 
 #include "hosts/triton/batch.hpp"
 #include "hosts/triton/executor.hpp"
+#include "hosts/triton/responder.hpp"
 
 namespace castiron::triton {
 
@@ -26,8 +27,9 @@ class Instance : public Executor {
     Clock::time_point last_use;
   };
 
+  void finish(Request& request, Status* error, const Times& times);
   void run_batch(std::span<const Member> batch);
-  std::vector<View> run_merged(std::span<const Member> batch, Times& times);
+  std::vector<View> run_merged(std::span<const Member> batch, Staging& staging, Times& times);
   void run_alone(const Member& member);
   void run_in(Context& context, Request& request, Times& times) const;
   void run_in_session(Request& request, Times& times);
@@ -39,10 +41,12 @@ class Instance : public Executor {
   Engine engine_;
   int device_;
   Context context_;
-  std::vector<std::vector<std::byte>> merged_inputs_;
   int64_t longest_ = 0;  // that the model has taken
   std::map<std::string, Session> sessions_;
   Clock::time_point next_sweep_;
+  bool has_company_ = false;              // whether several requests came together
+  std::vector<Request> latest_requests_;  // the responder may still be at work on them
+  Responder responder_;
 };
 
 }  // namespace castiron::triton

@@ -9,6 +9,13 @@
 namespace castiron::triton {
 namespace {
 
+Buffer buffer_at(const void* data, size_t size, int memory, int64_t device) {
+  return {static_cast<std::byte*>(const_cast<void*>(data)), size,
+          memory == TRITONSERVER_MEMORY_GPU ? static_cast<int>(device) : host};
+}
+
+}  // namespace
+
 size_t byte_size_of(castiron_dtype dtype, const Shape& shape) {
   size_t size = castiron_dtype_size(dtype);
   for (const int64_t extent : shape) {
@@ -16,13 +23,6 @@ size_t byte_size_of(castiron_dtype dtype, const Shape& shape) {
   }
   return size;
 }
-
-Buffer buffer_at(const void* data, size_t size, int memory, int64_t device) {
-  return {static_cast<std::byte*>(const_cast<void*>(data)), size,
-          memory == TRITONSERVER_MEMORY_GPU ? static_cast<int>(device) : host};
-}
-
-}  // namespace
 
 uint64_t now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();

@@ -13,6 +13,8 @@ namespace castiron::triton {
 
 using Shape = std::vector<int64_t>;
 
+size_t byte_size_of(castiron_dtype dtype, const Shape& shape);
+
 class Input {
  public:
   Input(InputHandle* handle, const Port& port);

@@ -29,6 +29,8 @@ class LruCache {
     return entries_.front().second;
   }
 
+  size_t size() const { return entries_.size(); }
+
   void clear() {
     positions_.clear();
     entries_.clear();

@@ -22,6 +22,14 @@
 namespace castiron::cuda {
 namespace {
 
+// A shape whose plan has gone runs kernel by kernel again, which costs a short program most. So one of those
+// keeps more plans, and the further ones have room for fewer graphs.
+constexpr size_t usual_plans = 64;
+size_t plan_limit(const Program& program) {
+  return std::clamp<size_t>(256 * usual_plans / std::max<size_t>(program.kernels.size(), 1), usual_plans,
+                            512);
+}
+
 class CudaRunner : public Runner {
  public:
   explicit CudaRunner(const CudaExecutable& executable)
@@ -141,7 +149,7 @@ class CudaRunner : public Runner {
     Replay middle;
     size_t head = 0;  // the kernels [head, tail) touch none of the caller's memory that has moved
     std::vector<Address> callers;  // when `middle` was last used
-    LruCache<std::vector<Address>, Replay> wholes{32};
+    LruCache<std::vector<Address>, Replay> wholes;
   };
 
   // The arena is freed in order after the event, so that must follow even work that failed halfway.
@@ -266,7 +274,8 @@ class CudaRunner : public Runner {
 
   Plan& plan_for(const Binding& binding) {
     Plan& plan = plans_.get(binding, [&] {
-      Plan made{plan_memory(program_, binding)};
+      Plan made{.memory = plan_memory(program_, binding),
+                .wholes = LruCache<std::vector<Address>, Replay>(plans_.size() < usual_plans ? 32 : 4)};
       const Planner planner = planner_for(binding);
       for (size_t i = 0; i < program_.kernels.size(); ++i) {
         const Step* step = executable_.step_to_launch(i);
@@ -491,7 +500,7 @@ class CudaRunner : public Runner {
   MemoryDemand demand_;
   MemoryDemand staging_demand_;
   int64_t staged_bytes_ = 0;  // in the latest run
-  LruCache<Binding, Plan> plans_{64};
+  LruCache<Binding, Plan> plans_{plan_limit(program_)};
   std::vector<Address> addresses_;
   std::vector<Address> callers_;
   std::vector<size_t> readers_end_;  // for each input, one past the last kernel that reads it
