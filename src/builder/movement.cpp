@@ -193,8 +193,6 @@ std::vector<Value> split(Value x, int axis, const Shape& lengths) {
 
 Value concat(std::vector<Value> parts, int axis) {
   const Value first = parts.at(0);
-  Type type = first->type;
-  type.shape[axis] = 0;
   for (Value& part : parts) {
     if (part.dtype() != first.dtype() || part.rank() != first.rank()) {
       fail(Fault::Model, "cannot concatenate {} and {}", first->type, part->type);
@@ -202,15 +200,17 @@ Value concat(std::vector<Value> parts, int axis) {
     for (int other = 0; other < first.rank(); ++other) {
       if (other != axis) part = with_size(part, other, first.size(other), "a concatenated value");
     }
-    type.shape[axis] = type.shape[axis] + part.size(axis);
   }
-  std::erase_if(parts, is_empty);
-  if (parts.size() == 1) return parts[0];
   // A kernel takes each part as an argument, so a long list becomes a tree.
   if (constexpr int widest = 16; parts.size() > widest) {
     const auto middle = parts.begin() + std::ssize(parts) / 2;
     parts = {concat({parts.begin(), middle}, axis), concat({middle, parts.end()}, axis)};
   }
+  Type type = first->type;
+  type.shape[axis] = 0;
+  for (const Value part : parts) type.shape[axis] = type.shape[axis] + part.size(axis);
+  std::erase_if(parts, is_empty);
+  if (parts.size() == 1) return parts[0];
   return emit(first.graph(), Op::Concat, std::move(parts), Position{axis}, std::move(type));
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/dim_sum.hpp"
 #include "ir/limits.hpp"
 #include "support/arithmetic.hpp"
 
@@ -185,8 +186,7 @@ Dim Dim::substitute(const std::function<std::optional<Dim>(const Atom&)>& replac
     const std::optional<Dim> replacement = replace(*leaf);
     return replacement ? *replacement : Dim(leaf);
   };
-  int64_t constant = constant_;
-  std::vector<Term> others;
+  DimSum sum(constant_);
   for (const Term& term : terms()) {
     Dim value = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
@@ -194,12 +194,9 @@ Dim Dim::substitute(const std::function<std::optional<Dim>(const Atom&)>& replac
                                          : apply(factor->kind, factor->a.substitute(replace),
                                                  factor->b.substitute(replace)));
     }
-    constant = checked_add(constant, value.constant_);
-    others.insert(others.end(), value.terms().begin(), value.terms().end());
-    // Like terms are merged now and then, which also holds the sum to the limit.
-    if (std::ssize(others) > 32L * limits::dim_complexity) others = all_terms(Dim(std::move(others)));
+    sum.add(value);
   }
-  return Dim(std::move(others)) + constant;
+  return std::move(sum).total();
 }
 
 Dim Dim::substitute(const Dim& symbol_or_variable, const Dim& replacement) const {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/dim.hpp"
+#include "ir/dim_sum.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron {
@@ -72,7 +73,7 @@ std::optional<Dim> upper_bound(const Atom& atom) {
 
 // A bound that is free of variables, but may still be symbolic: this is what proves i < sequence.
 std::optional<Dim> bound(const Dim& index, bool upper) {
-  Dim sum = index.constant();
+  DimSum sum(index.constant());
   for (const Term& term : index.terms()) {
     Dim value = term.coefficient;
     const bool varies = std::ranges::any_of(term.factors, &Atom::has_variables);
@@ -83,23 +84,24 @@ std::optional<Dim> bound(const Dim& index, bool upper) {
       if (!extreme) return std::nullopt;
       value = value * *extreme;
     }
-    sum = sum + value;
+    sum.add(value);
   }
-  return sum;
+  return std::move(sum).total();
 }
 
 // Intervals cannot show that batch * n - n >= 0. Counting each atom from 1 up can: no coefficient is
 // negative.
 bool grows_from_nonnegative(const Dim& size) {
-  Dim shifted = size.constant();
+  DimSum sum(size.constant());
   for (const Term& term : size.terms()) {
     Dim value = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
       if (factor->range.low < 0) return false;
       value = value * (Dim(factor) + std::min<int64_t>(factor->range.low, 1));
     }
-    shifted = shifted + value;
+    sum.add(value);
   }
+  const Dim shifted = std::move(sum).total();
   return shifted.constant() >= 0 &&
          std::ranges::all_of(shifted.terms(), [](const Term& term) { return term.coefficient > 0; });
 }
@@ -135,12 +137,17 @@ struct Division {
 Division take_multiples(const Dim& a, const Dim& b) {
   const Term leading = b.is_constant() ? Term{b.constant(), {}} : b.terms()[0];
   Division parts{0, a};
-  for (size_t i = 0; i < parts.remainder.terms().size(); ++i) {
-    if (auto found = divide_term(parts.remainder.terms()[i], leading)) {
-      const Dim multiple = from_term(std::move(*found));
-      parts = {parts.quotient + multiple, parts.remainder - multiple * b};
-      i = SIZE_MAX;  // start again
+  // A divisor of one term leaves no new terms behind, so all the multiples can be taken at once.
+  const bool is_monomial = b.is_constant() || (b.terms().size() == 1 && b.constant() == 0);
+  while (true) {
+    std::vector<Term> multiples;
+    for (const Term& term : parts.remainder.terms()) {
+      if (auto found = divide_term(term, leading)) multiples.push_back(std::move(*found));
+      if (!is_monomial && !multiples.empty()) break;
     }
+    if (multiples.empty()) break;
+    const Dim multiple(std::move(multiples));
+    parts = {parts.quotient + multiple, parts.remainder - multiple * b};
   }
   if (b.is_constant()) {
     const int64_t whole = floor_quotient(parts.remainder.constant(), b.constant());
