@@ -4,10 +4,14 @@
 set -euo pipefail
 python=$1
 tool=$2
+# racecheck reports hazards inside cuBLASLt's own kernels.
+own_kernels=()
+if [[ $tool == racecheck ]]; then own_kernels=(--kernel-name-exclude kns=nvjet); fi
 
 # Tuning repeats the kernels that the other tests run once.
 "$python" -m pytest --collect-only --quiet tests/compiler/test_graphs.py tests/gpu/test_kernels.py \
   tests/gpu/test_quantized_kernels.py tests/compiler/test_ordering.py tests/compiler/test_multi_output_fusion.py \
+  tests/compiler/test_fourier.py \
   -k '(cuda or large or quantized_kernels or joined) and not (kernels_compile or tuned or True)' | grep :: | shuf --random-source=README.md |
   xargs --delimiter='\n' --max-args=24 --max-procs="$(nproc)" \
-    compute-sanitizer --tool "$tool" --error-exitcode 1 "$python" -m pytest --quiet
+    compute-sanitizer --tool "$tool" --error-exitcode 1 "${own_kernels[@]}" "$python" -m pytest --quiet

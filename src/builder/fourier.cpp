@@ -73,13 +73,18 @@ struct Spectrum {
   Dim bins;
   int sign = -1;
   int parts = 2;
-  bool is_spelled = false;  // in matmuls, with no Fourier op
 };
 
 Value spectrum_of(Value x, const Spectrum& spectrum);
 
 Value padded_to(Value x, const Dim& length) {
   return pad(x, {0, 0, 0}, {0, length - x.size(1), 0}, scalar_like(x, 0));
+}
+
+// Where a free length is known to be this one.
+Value with_length(Value x, Spectrum spectrum, int64_t length) {
+  spectrum.length = length;
+  return spectrum_of(x, spectrum);
 }
 
 // Its shape, with others in place of the last two sizes.
@@ -102,68 +107,73 @@ Value directly(Value x, const Spectrum& spectrum) {
 }
 
 // Cooley and Tukey's split of a length into two factors.
-Value by_factors(Value x, int64_t outer, int64_t inner, int sign, bool is_spelled) {
+Value by_factors(Value x, int64_t outer, int64_t inner, int sign) {
   const Dim& rows = x.size(0);
   const Value columns =
       transpose(reshape(padded_to(x, outer * inner), {rows, outer, inner, x.size(2)}), {0, 2, 1, 3});
-  const Value first =
-      spectrum_of(reshape(columns, {rows * inner, outer, x.size(2)}), {outer, outer, sign, 2, is_spelled});
+  const Value first = spectrum_of(reshape(columns, {rows * inner, outer, x.size(2)}), {outer, outer, sign});
   const Value turned = twiddled(reshape(first, {rows, inner, outer, 2}), sign);
-  const Value second = spectrum_of(reshape(transpose(turned, {0, 2, 1, 3}), {rows * outer, inner, 2}),
-                                   {inner, inner, sign, 2, is_spelled});
+  const Value second =
+      spectrum_of(reshape(transpose(turned, {0, 2, 1, 3}), {rows * outer, inner, 2}), {inner, inner, sign});
   return reshape(transpose(reshape(second, {rows, outer, inner, 2}), {0, 2, 1, 3}), {rows, outer * inner, 2});
 }
 
 // Bluestein's convolution with a chirp, for a length that is prime or symbolic. `size` is a power of two, and
 // at least twice that.
-Value by_chirp(Value x, const Dim& length, int64_t size, int sign, bool is_spelled) {
+Value by_chirp(Value x, const Dim& length, int64_t size, int sign) {
   Graph& graph = x.graph();
   const auto chirp = [&](Value signal, Value positions, int direction) {
     return rotate(signal, positions * positions * size_scalar(graph, direction), length * 2);
   };
   const Value around = iota(graph, {1, size, 1}, 1);
   const Value ones = full(graph, Scalar::from_real(x.dtype(), 1 / static_cast<double>(size)), {1, size, 1});
-  const Value filter = spectrum_of(chirp(ones, minimum(around, size_scalar(graph, size) - around), -sign),
-                                   {size, size, -1, 2, is_spelled});
-  const Value signal =
-      spectrum_of(chirp(x, iota(graph, {x.size(1), 1}, 0), sign), {size, size, -1, 2, is_spelled});
-  const Value convolved = spectrum_of(complex_product(signal, filter), {size, size, 1, 2, is_spelled});
+  const Value filter =
+      spectrum_of(chirp(ones, minimum(around, size_scalar(graph, size) - around), -sign), {size, size, -1});
+  const Value signal = spectrum_of(chirp(x, iota(graph, {x.size(1), 1}, 0), sign), {size, size, -1});
+  const Value convolved = spectrum_of(complex_product(signal, filter), {size, size, 1});
   return chirp(slice_exactly(convolved, 1, 0, length), iota(graph, {length, 1}, 0), sign);
 }
 
-Value spectrum_of(Value x, const Spectrum& spectrum) {
+// For a length above `longest`, by transforms of other lengths, which are constant.
+Value by_others(Value x, const Spectrum& spectrum, int64_t longest) {
   Assumptions& assumptions = x.graph().assumptions();
-  Dim length = spectrum.length;
-  const int64_t longest = spectrum.is_spelled ? longest_matmul : longest_op;
-  if (assumptions.decide(at_most(length, longest), true)) {
-    const Type type{x.dtype(), rows_with(x, {spectrum.bins, spectrum.parts})};
-    return spectrum.is_spelled || is_empty(x)
-               ? directly(x, spectrum)
-               : emit(x.graph(), Op::Fourier, {x}, Shape{length, spectrum.sign}, type);
-  }
+  const Dim& length = spectrum.length;
   int64_t size = 2 * longest;
   while (!assumptions.decide(at_most(length * 2, size), true)) size *= 2;
   // A power of two is several times quicker without the chirp, and so gets a variant of its own.
-  if (assumptions.decide(same(length * 2, size), false)) length = size / 2;
+  if (!length.is_constant() && assumptions.decide(same(length * 2, size), false))
+    return with_length(x, spectrum, size / 2);
   int64_t factor = length.is_constant() ? static_cast<int64_t>(std::sqrt(length.constant())) : 1;
   while (length.constant() % factor != 0) --factor;
   const Value rows = reshape(x, {product(rows_with(x, {})), x.size(-2), x.size(-1)});
-  const Value whole =
-      factor > 1 ? by_factors(rows, length.constant() / factor, factor, spectrum.sign, spectrum.is_spelled)
-                 : by_chirp(rows, length, size, spectrum.sign, spectrum.is_spelled);
+  const Value whole = factor > 1 ? by_factors(rows, length.constant() / factor, factor, spectrum.sign)
+                                 : by_chirp(rows, length, size, spectrum.sign);
   return reshape(slice_exactly(slice_exactly(whole, 1, 0, spectrum.bins), 2, 0, spectrum.parts),
                  rows_with(x, {spectrum.bins, spectrum.parts}));
+}
+
+Value spectrum_of(Value x, const Spectrum& spectrum) {
+  if (!x.graph().assumptions().decide(at_most(spectrum.length, longest_op), true))
+    return by_others(x, spectrum, longest_op);
+  const Type type{x.dtype(), rows_with(x, {spectrum.bins, spectrum.parts})};
+  return is_empty(x) ? directly(x, spectrum)
+                     : emit(x.graph(), Op::Fourier, {x}, Shape{spectrum.length, spectrum.sign}, type);
 }
 
 }  // namespace
 
 Value decompose_fourier(Value value) {
+  Assumptions& assumptions = value.graph().assumptions();
   const auto& attributes = value->get<Shape>();
-  return spectrum_of(widen(value.input(0)), {.length = attributes[0],
-                                             .bins = value.size(-2),
-                                             .sign = static_cast<int>(attributes[1].constant()),
-                                             .parts = static_cast<int>(value.size(-1).constant()),
-                                             .is_spelled = true});
+  const Value x = widen(value.input(0));
+  const Spectrum spectrum{attributes[0], value.size(-2), static_cast<int>(attributes[1].constant()),
+                          static_cast<int>(value.size(-1).constant())};
+  if (!assumptions.decide(at_most(spectrum.length, longest_matmul), true))
+    return by_others(x, spectrum, longest_matmul);
+  for (int64_t power = 64; power <= longest_matmul && !spectrum.length.is_constant(); power *= 2) {
+    if (assumptions.decide(same(spectrum.length, power), false)) return with_length(x, spectrum, power);
+  }
+  return directly(x, spectrum);
 }
 
 Value fourier_transform(Value x, int axis, const Dim& length, Transform transform) {

@@ -18,7 +18,7 @@ struct Transform {
 // The signal is cut or padded with zeros to `length` along `axis`.
 Value fourier_transform(Value x, int axis, const Dim& length, Transform transform);
 
-// As matmuls.
+// As a matmul, or as transforms of other lengths, which are constant.
 Value decompose_fourier(Value value);
 
 // Replaces an axis by two: the frames that start `step` apart, and the `length` elements of each.

@@ -26,13 +26,22 @@ Value in_halves(Value node, const Target& target) {
   return target.has_kernel(*halves[0]) ? concat(halves, 3) : Value();
 }
 
+// A decomposition may hold further nodes that need one.
+GraphPtr repeat_while(const Graph& graph, const auto& needs_rule, const auto& rule) {
+  GraphPtr result = remove_dead_code(graph);
+  while (std::ranges::any_of(result->nodes(), needs_rule)) result = remove_dead_code(*rewrite(*result, rule));
+  return result;
+}
+
 }  // namespace
 
 GraphPtr decompose_into_matmuls(const Graph& graph, const Target& target) {
-  return rewrite(graph, [&](Rewriter& rewriter, Value old) {
-    const bool is_spelled = old.is(Op::GroupedMatMul) ? !target.has_half_matmuls()
-                                                      : old.is(Op::Fourier) && !target.has_kernel(*old);
-    return is_spelled ? decompose(rewriter.copy(old, rewriter.inputs_of(old))) : Value();
+  const auto is_spelled = [&](const Node& node) {
+    return node.op == Op::GroupedMatMul ? !target.has_half_matmuls()
+                                        : node.op == Op::Fourier && !target.has_kernel(node);
+  };
+  return repeat_while(graph, is_spelled, [&](Rewriter& rewriter, Value old) {
+    return is_spelled(*old) ? decompose(rewriter.copy(old, rewriter.inputs_of(old))) : Value();
   });
 }
 
@@ -47,10 +56,7 @@ GraphPtr decompose_for(const Graph& graph, const Target& target) {
     const Value halves = in_halves(copy, target);
     return halves ? halves : decompose(copy, old == anchor ? 0 : old->get<Position>().value);
   };
-  GraphPtr result = remove_dead_code(graph);
-  while (std::ranges::any_of(result->nodes(), lacks_kernel))
-    result = remove_dead_code(*rewrite(*result, rule));
-  return result;
+  return repeat_while(graph, lacks_kernel, rule);
 }
 
 }  // namespace castiron

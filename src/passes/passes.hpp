@@ -80,7 +80,7 @@ GraphPtr bound_indices(const Graph& graph);
 GraphPtr lay_out_masks(const Graph& graph, const Target& target);
 
 // Spells out the matmuls of a mixture of experts, unless the target might run them on halves; and those of a
-// Fourier transform, unless it has a kernel.
+// Fourier transform, as far as it has no kernel.
 GraphPtr decompose_into_matmuls(const Graph& graph, const Target& target);
 
 // Decomposes what the target has no kernel for.

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import castiron
-from tests.support.devices import DEVICES, TUNED_DEVICES, relative_error
+from tests.support.devices import DEVICES, TUNED_DEVICES, compile_without_gpu, needs_gpu, relative_error
 from tests.support.graphs.building import i64, model, normal
 
-LENGTHS = [1, 2, 3, 4, 8, 12, 35, 97, 101, 400, 512, 1009, 2 * 3 * 127]
+LENGTHS = [1, 2, 3, 4, 8, 12, 35, 97, 101, 64, 400, 512, 1024, 1009, 2 * 3 * 127]
 
 
-def transform(parts, attributes="", length=""):
-    text = f"g (float[R,N,{parts}] x) => (float[R,?,2] y) {{ y = DFT<axis = 1 {attributes}>(x {length}) }}"
+def transform(parts, attributes="", length="", elements="N"):
+    text = f"g (float[R,{elements},{parts}] x) => (float[R,?,2] y) {{ y = DFT<axis = 1 {attributes}>(x {length}) }}"
     return model(text, **({"length": i64(60)} if length else {}))
 
 
@@ -57,11 +57,34 @@ def test_a_signal_is_padded_or_cut_to_the_length(device):
         assert relative_error(engine.run({"x": x})["y"], as_pairs(np.fft.fft(as_complex(x), 60))) < 2e-6
 
 
-@pytest.mark.parametrize("length", [30, 202, 256])
-def test_a_row_keeps_its_nan_to_itself_and_real_bins_are_real(length):
+FIXED_LENGTHS = [2, 13, 24, 400, 7 * 11 * 13, 2048, 3**7, 8190]
+
+
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+@pytest.mark.parametrize("length", FIXED_LENGTHS)
+def test_a_fixed_length_has_a_kernel(length, device):
+    engine = castiron.compile(transform(2, ", inverse = 1", elements=length), device=device)
+    for rows in (1, 2 * 1024 // length + 3):
+        x = normal(0)(rows, length, 2)
+        assert relative_error(engine.run({"x": x})["y"], as_pairs(np.fft.ifft(as_complex(x)))) < 2e-6
+    assert engine.report.kernel_kinds["fourier"] == 1
+
+
+@pytest.mark.parametrize("length", FIXED_LENGTHS)
+def test_cuda_kernels_compile(length):
+    source = transform(1, ", onesided = 1", elements=length)
+    engine = compile_without_gpu(source, [{"x": normal(0)(3, length, 1)}])
+    assert engine.report.kernel_kinds == {"fourier": 1}
+
+
+@pytest.mark.parametrize(
+    ("length", "device"),
+    [(30, "cpu"), (202, "cpu"), (256, "cpu"), *(pytest.param(n, "cuda", marks=needs_gpu) for n in (30, 256))],
+)
+def test_a_row_keeps_its_nan_to_itself_and_real_bins_are_real(length, device):
     x = normal(0)(20, length, 1)
     x[3, 7] = np.nan
-    engine = castiron.compile(transform(1, ", onesided = 1"), device="cpu")
+    engine = castiron.compile(transform(1, ", onesided = 1", elements=length), device=device)
     y = engine.run({"x": x})["y"]
     assert "fourier" in engine.report.kernel_kinds
     np.testing.assert_array_equal(
