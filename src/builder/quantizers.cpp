@@ -37,24 +37,38 @@ Value needs_zero(Value x, Value least, Value range) {
 }
 
 // For each block along the last axis: a least-squares line through the codes that a grid a little inside the
-// block's range gives. It passes through their mean, or else through zero. Values that already lie on a grid
-// of that range get it back.
+// block's range gives. It passes through their mean, or else through zero. The grid leaves out more of the
+// range at one end, whichever fits better. Values that already lie on a grid of that range get it back.
 Fit fit_nibbles(Value x) {
-  constexpr double overhang = 0.3;  // in steps, at each end
+  constexpr double slight = 0.05, wide = 0.45;  // what is left out, in steps
   const Value least = reduce(Function::Minimum, x, {2});
   const Value above = x - least;
   const Value range = reduce(Function::Maximum, above, {2});
-  const Value step = unless_zero(range / (15 + 2 * overhang));
+  const Value step = unless_zero(range / (15 + slight + wide));
   const Value has_zero = needs_zero(x, least, range);
-  const Value zero_code = rounded(-least / step - overhang);
-  const Value shift = select(has_zero, -least / step - zero_code, scalar_like(step, overhang));
-  const Value codes = clamp(rounded(above / step - shift), 0, 15);
-  const Value pivot_code = select(has_zero, zero_code, mean(codes, {2}));
+  const auto shift_for = [&](double below) {
+    return select(has_zero, -least / step - rounded(-least / step - below), scalar_like(step, below));
+  };
+  const auto codes_for = [&](Value shift) { return clamp(rounded(above / step - shift), 0, 15); };
   const Value pivot = select(has_zero, -least, mean(above, {2}));
-  const Value spread = codes - pivot_code;
-  const Value slope = sum(spread * (above - pivot), {2}) / unless_zero(sum(spread * spread, {2}));
-  const Value low = least + (pivot - slope * pivot_code);
-  return {low, low + slope * 15, codes};
+  struct Line {
+    Value shift, pivot_code, slope;
+    Value explained;  // of the squares about the pivot
+  };
+  const auto line_for = [&](Value shift) {
+    const Value codes = codes_for(shift);
+    const Value pivot_code = select(has_zero, rounded(-least / step - shift), mean(codes, {2}));
+    const Value spread = codes - pivot_code;
+    const Value covariance = sum(spread * (above - pivot), {2});
+    const Value slope = covariance / unless_zero(sum(spread * spread, {2}));
+    return Line{shift, pivot_code, slope, slope / step * covariance};
+  };
+  const Line first = line_for(shift_for(slight)), second = line_for(shift_for(wide));
+  const Value prefers_second = less(first.explained, second.explained);
+  const auto best = [&](Value Line::*part) { return select(prefers_second, second.*part, first.*part); };
+  const Value slope = best(&Line::slope);
+  const Value low = least + (pivot - slope * best(&Line::pivot_code));
+  return {low, low + slope * 15, codes_for(best(&Line::shift))};
 }
 
 // The codes of float8_e4m3fn, with ties to even.
