@@ -18,14 +18,9 @@ import onnxruntime
 import castiron
 from cpu_models import ZOO, feed_of, files_of
 from cpu_peers import LOADERS
-from measuring import medians_in_turns
+from measuring import medians_in_turns, megabytes
 
 THREADS = len(os.sched_getaffinity(0))
-
-
-def megabytes(field: str) -> float:
-    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(fields[field].split()[0]) * 1024e-6
 
 
 def first_result(runtime: str, name: str, path: Path) -> tuple[float, float, float]:

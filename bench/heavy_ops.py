@@ -1,14 +1,16 @@
 """Times single ops beside ONNX Runtime on the CPU, at the sizes that people run them, with the same threads.
 
-Each case is a function of a scale. From `--scales 1 10`, the times should grow as the job does.
+Each case is a function of a scale. From `--scales 1 10`, times and memory should grow as the job does.
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ import onnxruntime
 
 import castiron
 from cpu_peers import Feed
-from measuring import checked_error, medians_in_turns, print_markdown
+from measuring import checked_error, medians_in_turns, megabytes, print_markdown
 
 Case = tuple[onnx.ModelProto, Feed]
 
@@ -180,8 +182,19 @@ def milliseconds(call: Callable[[], object], threads: int) -> float:
     return statistics.median_low(times) * 1e3
 
 
+def memory_added(name: str, scale: float, threads: int) -> float:
+    """In a new process: the most that compiling and a call add, in MB. That includes the results."""
+    graph, feed = CASES[name](scale)
+    Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+    before = megabytes("VmRSS")
+    castiron.compile(graph, device="cpu", threads=threads).run(feed)
+    return megabytes("VmHWM") - before
+
+
 def measure(name: str, scale: float, arguments: argparse.Namespace) -> tuple[float, dict[str, str]]:
     """The speed-up, and the table's row."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        memory = pool.apply(memory_added, (name, scale, arguments.threads))
     graph, feed = CASES[name](scale)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = arguments.threads
@@ -206,7 +219,8 @@ def measure(name: str, scale: float, arguments: argparse.Namespace) -> tuple[flo
         "ONNX Runtime, ms": f"{peer:.2f}",
         "Speed-up": f"{peer / ours:.2f}x",
         "Error": f"{error:.1e}",
-        "To first result, s": f"{first_result_s:.2f}",
+        "To first result, s": f"{first_result_s:.3f}",
+        "Memory, MB": f"{memory:.0f}",
     }
 
 

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +25,11 @@ class Row:
     error: float
     compile_s: float | None = None
     notes: dict[str, str] = field(default_factory=dict)  # figures for another table
+
+
+def megabytes(field: str) -> float:
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(fields[field].split()[0]) * 1024e-6
 
 
 def checked_error(result: Any, expected: Any, limit: float, label: str) -> float:

@@ -27,10 +27,9 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import castiron
 from castiron import _core
-from cpu_costs import megabytes
 from cpu_peers import Feed, Run, load_castiron, load_onnxruntime
 from heavy_ops import milliseconds
-from measuring import checked_error, medians_in_turns, print_markdown
+from measuring import checked_error, medians_in_turns, megabytes, print_markdown
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 

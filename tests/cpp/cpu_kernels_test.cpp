@@ -14,6 +14,7 @@
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/reduction.hpp"
+#include "builder/sampling.hpp"
 #include "builder/window.hpp"
 
 namespace castiron {
@@ -175,11 +176,13 @@ TEST_P(CpuKernels, ConvolveByWinogradsMethod) {
   check_convolution({{2, 23, 26, 35}, 77, 3});
   check_convolution({{1, 14, 18, 270}, 40, 3, 1, 0});
   check_convolution({{1, 14, 13, 64}, 64, 3, 1, 2});
+  check_convolution({{2, 27, 28, 72}, 60, 3, 1, 1, 3});
 }
 
 TEST_P(CpuKernels, KeepAnInfinityOrANanToTheWindowsThatHoldIt) {
   check_convolution({{1, 15, 15, 64}, 64, 3}, INFINITY);
   check_convolution({{1, 15, 15, 64}, 64, 3}, NAN);
+  check_convolution({{1, 27, 27, 96}, 80, 3, 1, 1, 2}, NAN);
 }
 
 TEST_P(CpuKernels, KeepAHugeValuesRoundingToTheWindowsThatHoldIt) {
@@ -329,6 +332,29 @@ TEST_P(CpuKernels, ApplyARampInOnePass) {
       const double values[] = {std::clamp(v, 0.0, 6.0), v * std::clamp(v / 4 + 0.5, 0.0, 1.0),
                                (v / 4 + 0.5) * std::clamp(v + 3, -1.0, 2.0)};
       return values[form];
+    });
+  }
+}
+
+// A tap beyond the edge is zero, even beside an infinity.
+TEST_P(CpuKernels, InterpolateWithEitherAxisAlongTheVectors) {
+  for (const Extents& sizes : {Extents{37, 70}, {300, 3}}) {
+    const int64_t points = sizes[0], channels = sizes[1];
+    Trial trial;
+    Tensor image = trial.normal({5, channels});
+    floats(image)[0] = INFINITY;
+    const Tensor positions = trial.normal({points, 1}, 4);
+    const Value x = trial.input(image);
+    const Shape shape = {points, channels};
+    const Value seen = sample(x, {trial.input(positions), iota(x.graph(), shape, 1)}, shape, {});
+    trial.check(seen, 1e-5, 0, [&](const Extents& at) {
+      const double position = floats(positions)[at[0]];
+      double sum = 0;
+      for (const double row : {std::floor(position), std::floor(position) + 1}) {
+        if (row >= 0 && row < 5)
+          sum += (1 - std::abs(position - row)) * floats(image)[std::lround(row) * channels + at[1]];
+      }
+      return sum;
     });
   }
 }

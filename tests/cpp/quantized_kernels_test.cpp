@@ -145,6 +145,47 @@ TEST_P(QuantizedKernels, AConvolutionPadsWithTheZeroPoint) {
   }
 }
 
+// These shapes take Winograd's method where bytes have no dot product. The last has the largest sums that it
+// may.
+TEST_P(QuantizedKernels, AThreeByThreeConvolutionIsExact) {
+  struct Case {
+    Extents image;
+    int64_t filters, padding;
+    DType dtype;
+    bool has_filter_zeros;
+  };
+  for (const Case& own :
+       {Case{{2, 9, 31, 32}, 77, 1, DType::UInt8, false}, Case{{1, 6, 5, 48}, 35, 2, DType::Int8, true},
+        Case{{1, 4, 5, 512}, 32, 0, DType::UInt8, true}}) {
+    const Slide slide{own.image[3], 3, 1, 1, own.padding};
+    const double least = own.dtype == DType::Int8 ? -128 : 0;
+    const int64_t depth = 9 * slide.channels, zero = own.padding == 0 ? 0 : 77;
+    Tensor x = uniform(own.dtype, own.image, least, least + 256);
+    Tensor w = uniform(own.dtype, {own.filters, 3, 3, slide.channels}, least, least + 256);
+    if (own.padding == 0) std::fill_n(x.mutable_data(), x.count(), std::byte{255});
+    std::fill_n(w.mutable_data(), depth, std::byte{0});
+    Tensor zeros = uniform(own.dtype, {own.filters}, least, least + 256);
+    if (!own.has_filter_zeros) std::fill_n(zeros.mutable_data(), own.filters, std::byte{128});
+    const Tensor found = run(x, [&](Value image) {
+      Shape shape = slid_shape(image, slide.spec());
+      shape.back() = own.filters;
+      return integer_conv({image, scalar_like(image, static_cast<double>(zero))},
+                          {constant(image.graph(), w), constant(image.graph(), zeros)}, slide.spec().window,
+                          shape);
+    });
+    for (int64_t i = 0; i < found.count(); ++i) {
+      const int64_t filter = i % own.filters;
+      int64_t sum = 0;
+      slide.for_each_tap(x, found.shape(), i / own.filters, [&](int64_t tap, int64_t at) {
+        for (int64_t c = 0; c < slide.channels; ++c)
+          sum += (x.at(at + c).integer() - zero) *
+                 (w.at(filter * depth + tap * slide.channels + c).integer() - zeros.at(filter).integer());
+      });
+      ASSERT_EQ(found.at(i).integer(), sum) << "element " << i << " of " << slide.channels << " channels";
+    }
+  }
+}
+
 TEST_P(QuantizedKernels, AMaxPoolOfBytesIgnoresItsPadding) {
   for (const Slide& slide : slides) {
     for (const auto& [dtype, least] : {std::pair(DType::Int8, -128), std::pair(DType::UInt8, 0)}) {

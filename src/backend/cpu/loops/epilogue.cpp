@@ -37,7 +37,7 @@ void PlannedEpilogue::complete(const Region& region, const Output& output, const
 void PlannedEpilogue::apply(const Region& region, float* sums, int64_t stride, const Frame& frame,
                             int member) const {
   const Output to = output(region, frame, sums, stride);
-  if (is_direct_ || bias_ || residual_ || to.relu)
+  if (to.data != sums || bias_ || residual_ || to.relu)
     gemm_kernels().finish(sums, stride, region.rows, region.columns, to);
   complete(region, to, frame, member);
 }

@@ -56,6 +56,30 @@ std::optional<Ramp> match_ramp(const Loop& loop, const Instruction& last) {
   return std::nullopt;
 }
 
+std::optional<WeightedTap> match_tap(const Loop& loop, const Instruction& last) {
+  const bool adds = applies(last, Function::Add);
+  const Instruction& product = adds ? loop.code[last.operands[1]] : last;
+  if (!applies(product, Function::Multiply)) return std::nullopt;
+  WeightedTap tap{.total = adds ? last.operands[0] : Instruction::none,
+                  .pixel = product.operands[0],
+                  .weight = product.operands[1]};
+  if (const Instruction& choice = loop.code[tap.pixel]; choice.kind == Kind::Select) {
+    const Instruction& other = loop.code[choice.operands[2]];
+    if (other.kind != Kind::Constant || other.constant.real() != 0 || std::signbit(other.constant.real()))
+      return std::nullopt;
+    tap.is_inside = choice.operands[0];
+    tap.pixel = choice.operands[1];
+  } else if (!adds) {
+    return std::nullopt;
+  }
+  const Instruction& load = loop.code[tap.pixel];
+  const bool is_gathered =
+      load.kind == Kind::Load && std::ranges::any_of(loop.code, [&](const Instruction& bind) {
+        return bind.kind == Kind::Bind && load.index.mentions(bind.index);
+      });
+  return is_gathered ? std::optional(tap) : std::nullopt;
+}
+
 std::optional<Rescaling> match_quantize(const Loop& loop, const Instruction& last) {
   if (last.kind != Kind::Cast || (last.dtype != DType::Int8 && last.dtype != DType::UInt8))
     return std::nullopt;

@@ -19,6 +19,16 @@ struct Ramp {
 // The ramp that ends at this instruction.
 std::optional<Ramp> match_ramp(const Loop& loop, const Instruction& last);
 
+// total + (is_inside ? pixel : 0) * weight in float32, where the pixel is gathered: a tap of an
+// interpolation. The fields are instructions. `total` or `is_inside` may be none.
+struct WeightedTap {
+  int total = Instruction::none;
+  int is_inside = Instruction::none;
+  int pixel = Instruction::none;
+  int weight = Instruction::none;
+};
+std::optional<WeightedTap> match_tap(const Loop& loop, const Instruction& last);
+
 // A byte of clamp(round(x * factor) + zero_point) over all its range, or of x / factor if it `divides`; or
 // (float32(x) - zero_point) * factor, of a byte or an int32. The fields are instructions, and any but x may
 // be none.

@@ -36,6 +36,9 @@ Routine reduce_routine(Function function, DType dtype, bool down_columns);
 // Its operands are x and a Ramp's four constants.
 Routine ramp_routine(bool gates);
 
+// Its operands are those of a WeightedTap. The product and the sum are each rounded.
+Routine tap_routine();
+
 // The float32 routines that have vector forms; null for the others.
 Routine vector_function_routine(Function function);
 Routine transcendental_routine(Function function);

@@ -40,6 +40,10 @@ class Translator {
         results.push_back(translate(*ramp, results[ramp->x]));
         continue;
       }
+      if (const auto tap = match_tap(loop, instruction)) {
+        results.push_back(translate(*tap, results));
+        continue;
+      }
       if (const auto descent = match_descent(loop, instruction)) {
         results.push_back(translate(*descent, results[descent->start]));
         continue;
@@ -197,6 +201,18 @@ class Translator {
                 .operands = std::move(operands),
                 .routine = ramp_routine(ramp.gates),
                 .cycles = vector_cycles});
+  }
+
+  int translate(const WeightedTap& tap, const std::vector<int>& results) {
+    const int total = tap.total != none ? results[tap.total] : float_constant(-0.0F);
+    const int is_inside =
+        tap.is_inside != none
+            ? results[tap.is_inside]
+            : add({.kind = Kind::Constant, .dtype = DType::Bool, .constant = {std::byte{1}}});
+    return add({.dtype = DType::Float32,
+                .operands = {total, is_inside, results[tap.pixel], results[tap.weight]},
+                .routine = tap_routine(),
+                .cycles = 2 * vector_cycles});
   }
 
   // A step that goes on from a like one lengthens that one's walk.

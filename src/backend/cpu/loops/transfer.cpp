@@ -67,6 +67,7 @@ class Transfer {
       if (Loads && is_linear && offsets.row_stride != 0 && row + lead < rows_) {
         const int64_t ahead = start + lead * address.row_stride + element<int64_t>(offsets, row + lead, 0);
         __builtin_prefetch(buffer + ahead * width);
+        __builtin_prefetch(buffer + ahead * width + std::min<int64_t>(columns_ * width - 1, 64));
       }
       if (!is_linear) {
         if (offsets.column_stride == 0 || !holds_throughout(guard, row, columns_)) {
@@ -80,7 +81,7 @@ class Transfer {
         std::memset(own, 0, columns_ * width);
       } else if (std::byte* const far = buffer + (start + element<int64_t>(offsets, row, 0)) * width;
                  address.column_stride == 1 && tile_.column_stride != 0) {
-        move(own, far, columns_);
+        move_row(own, far, columns_);
       } else {
         move_strided({own, tile_.column_stride * width}, {far, address.column_stride * width}, columns_);
       }
@@ -100,6 +101,14 @@ class Transfer {
 
   static void move(std::byte* own, std::byte* far, int64_t count) {
     std::memcpy(Loads ? own : far, Loads ? far : own, count * width);
+  }
+
+  // A call of memcpy would cost more than a short row does. The last piece overlaps the one before.
+  static void move_row(std::byte* own, std::byte* far, int64_t count) {
+    constexpr int64_t piece = 4 * lanes;
+    if (count < piece || count > 4 * piece) return move(own, far, count);
+    for (int64_t i = 0; i + piece < count; i += piece) move(own + i * width, far + i * width, piece);
+    move(own + (count - piece) * width, far + (count - piece) * width, piece);
   }
 
   static void move_strided(const Lines own, const Lines far, int64_t count) {

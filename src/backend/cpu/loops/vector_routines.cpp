@@ -153,6 +153,43 @@ void select_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t
   }
 }
 
+void tap_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t columns) {
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const Tile totals = operands[0], flags = operands[1], pixels = operands[2], weights = operands[3];
+  const bool is_one_pixel_a_row =
+      flags.column_stride == 0 && weights.column_stride == 0 && pixels.column_stride != 0;
+  const auto joined = [](Vector total, Vector pixel, Vector weight)
+                          CASTIRON_INLINED { return total + rounded_product(pixel, weight); };
+  for (int64_t row = 0; row < rows; ++row) {
+    float* to = result.row<float>(row);
+    const float* total = totals.row<float>(row);
+    const uint8_t* is_inside = flags.row<uint8_t>(row);
+    const float* pixel = pixels.row<float>(row);
+    const float* weight = weights.row<float>(row);
+    const Words row_flag = splat_word(*is_inside);
+    int64_t i = 0;
+    if (is_one_pixel_a_row && *is_inside != 0) {
+      const Vector factor = splat(*weight);
+#pragma GCC unroll 2
+      for (; i + lanes <= columns; i += lanes)
+        store(joined(along(total, totals.column_stride, i), load(pixel + i), factor), to + i);
+    }
+    for (; i + lanes <= columns; i += lanes) {
+      const Words flag =
+          flags.column_stride == 0 ? row_flag : hn::PromoteTo(Integers(), hn::LoadU(bytes, is_inside + i));
+      const Vector seen = hn::IfThenZeroElse(hn::RebindMask(Floats(), hn::Eq(flag, splat_word(0))),
+                                             along(pixel, pixels.column_stride, i));
+      store(joined(along(total, totals.column_stride, i), seen, along(weight, weights.column_stride, i)),
+            to + i);
+    }
+    for (; i < columns; ++i) {
+      const float seen = is_inside[i * flags.column_stride] != 0 ? pixel[i * pixels.column_stride] : 0;
+      to[i] = hn::GetLane(joined(splat(total[i * totals.column_stride]), splat(seen),
+                                 splat(weight[i * weights.column_stride])));
+    }
+  }
+}
+
 template <bool Gates>
 void ramp_tile(const Tile& result, const Tile* operands, int64_t rows, int64_t columns) {
   const auto constant = [&](int position)
@@ -287,6 +324,8 @@ Routine find_function(Function function) {
 
 Routine find_select() { return select_tile; }
 
+Routine find_tap() { return tap_tile; }
+
 Routine find_ramp(bool gates) { return gates ? ramp_tile<true> : ramp_tile<false>; }
 
 Routine find_reduction(Function function, bool down_columns) {
@@ -306,8 +345,11 @@ namespace castiron::cpu {
 
 HWY_EXPORT(find_function);
 HWY_EXPORT(find_select);
+HWY_EXPORT(find_tap);
 HWY_EXPORT(find_ramp);
 HWY_EXPORT(find_reduction);
+
+Routine tap_routine() { return HWY_DYNAMIC_DISPATCH(find_tap)(); }
 
 Routine ramp_routine(bool gates) { return HWY_DYNAMIC_DISPATCH(find_ramp)(gates); }
 

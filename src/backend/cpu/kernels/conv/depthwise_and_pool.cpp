@@ -94,8 +94,9 @@ class PlannedWindows : public PlannedStep {
 
   void run_row(int64_t row, const float* weights, const Frame& frame, int member, CancelMeter& meter) const {
     const Geometry& g = geometry_;
-    auto* const sums = reinterpret_cast<float*>(frame.scratch_of(member) + epilogue_.scratch_bytes());
+    auto* const spare = reinterpret_cast<float*>(frame.scratch_of(member) + epilogue_.scratch_bytes());
     const Region region{row * g.output[1], g.output[1], 0, g.channels};
+    float* const sums = epilogue_.output(region, frame, spare, g.channels).data;
     const TapRange vertical = taps_inside(g, 0, row % g.output[0]);
     const int64_t top = row / g.output[0] * g.input[0] + g.source(0, row % g.output[0], vertical.first);
     const Taps whole{frame.floats(kernel_.operands[0].buffer) + top * g.input[1] * g.channels,

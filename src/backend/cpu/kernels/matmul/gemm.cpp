@@ -71,7 +71,7 @@ class GemmStep : public Step {
     const int64_t columns = is_conv ? shape[0] : shape[2];
     const int64_t count =
         checked_product(shape) / columns * groups * round_up(columns / groups, gemm_kernels().panel_width);
-    const int64_t gains = is_conv && suits_winograd(*window, shape) ? shape[3] : 0;
+    const int64_t gains = is_conv && suits_winograd(*window, shape) ? groups * shape[3] : 0;
     const auto pack = [=](const Tensor& values, std::byte* to) {
       auto* panels = reinterpret_cast<float*>(to);
       if (is_conv) {
@@ -81,7 +81,7 @@ class GemmStep : public Step {
         pack_weights(reinterpret_cast<const float*>(values.data()) + b.offset.constant(),
                      {1, 1, shape[1], shape[2]}, {0, 0, strides[1], strides[2]}, threads, panels);
       }
-      if (gains > 0) write_winograd_gains(panels, shape, panels + count);
+      if (gains > 0) write_winograd_gains(panels, shape, groups, panels + count);
     };
     problem_.panels =
         pack_constant(weights, program.buffers[b.buffer].constant,

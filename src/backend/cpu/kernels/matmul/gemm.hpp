@@ -33,7 +33,7 @@ CostedStep plan_blocked_gemm(const GemmProblem& problem, const Binding& binding,
 std::unique_ptr<PlannedStep> plan_gemv(const GemmProblem& problem, const Binding& binding, int threads);
 // These are for a Conv whose filters, of this shape, are packed.
 bool suits_winograd(const Window& window, const Extents& filters);
-void write_winograd_gains(const float* panels, const Extents& filters, float* gains);
+void write_winograd_gains(const float* panels, const Extents& filters, int64_t groups, float* gains);
 // For a Conv. Gives `direct` back unless Winograd's method applies and is quicker.
 std::unique_ptr<PlannedStep> plan_winograd(const GemmProblem& problem, const Binding& binding, int threads,
                                            CostedStep direct);

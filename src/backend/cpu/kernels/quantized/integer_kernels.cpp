@@ -37,6 +37,11 @@ struct ByBytes {
 struct ByPairs : ByBytes {
   static HWY_INLINE void add(Words& sums, Words a, Words b) { add_clipped_products(sums, a, b); }
 };
+
+// Its words are laid out as those of bytes are.
+struct ByShorts : ByBytes {
+  static HWY_INLINE void add(Words& sums, Words a, Words b) { add_short_products(sums, a, b); }
+};
 #else
 struct ByWords {
   using Element = int32_t;
@@ -141,6 +146,7 @@ HWY_NOINLINE void multiply_tile(const WordBlock& block, const Strip& strip) {
   }
 #pragma GCC unroll 4
   for (int v = 0; v < Vectors; ++v) {
+    if (block.zero == 0) break;
     const Words excess = splat_word(block.zero) * load_words(block.column_sums + strip.column + v * lanes);
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) subtract_from(sums[row][v], excess);
@@ -183,12 +189,11 @@ void multiply(const WordBlock& block) {
 }
 
 template <class Way>
-IntegerKernels kernels_for(double steps_per_cycle, bool clips_pairs = false) {
+IntegerKernels kernels_for(double steps_per_cycle) {
   using Element = typename Way::Element;
   return {.group = group_of<Way>,
           .panel_width = panel_columns,
           .is_signed = std::is_same_v<Element, int8_t>,
-          .clips_pairs = clips_pairs,
           .products_per_cycle = steps_per_cycle * lanes * group_of<Way>,
           .spread = spread<Element>,
           .sum = sum<Element>,
@@ -215,8 +220,11 @@ IntegerKernels kernels_for_amx(MultiplyBlock multiply_block) {
 IntegerKernels own_integer_kernels() {
   if (const AmxKernels* amx = amx_kernels()) return kernels_for_amx(amx->of_bytes);
 #if CASTIRON_HAS_AVX2
-  return has_dot_products(32 * lanes) ? kernels_for<ByBytes>(2)
-                                      : kernels_for<ByPairs>(1, /*clips_pairs=*/true);
+  if (has_dot_products(32 * lanes)) return kernels_for<ByBytes>(2);
+  IntegerKernels kernels = kernels_for<ByPairs>(1);
+  kernels.clips_pairs = true;
+  kernels.multiply_shorts = multiply<ByShorts>;
+  return kernels;
 #elif CASTIRON_HAS_NEON
   return has_dot_products(32 * lanes) ? kernels_for<ByBytes>(2) : kernels_for<ByWords>(1);
 #else

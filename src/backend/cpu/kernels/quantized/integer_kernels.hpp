@@ -31,6 +31,8 @@ struct IntegerKernels {
   // Of the first elements of a row of a.
   int32_t (*sum)(const int32_t* row, int64_t count);
   MultiplyBlock multiply;  // anything may follow the depth in a's rows
+  // For words of two int16 on both sides, with no zero point. Null if bytes are much faster.
+  MultiplyBlock multiply_shorts = nullptr;
   // Takes by_row[row] * by_column[column] from each of the block's sums.
   void (*subtract_products)(const WordBlock& block, const int32_t* by_row, const int32_t* by_column);
 };
