@@ -29,11 +29,13 @@ Value needs_zero(Value x, Value least, Value range) {
   constexpr double small = 0.65;  // of the mean of a block's columns
   const Value columns = mean(unary(Function::Abs, x), {0});
   const Value has_small = less(reduce(Function::Minimum, columns, {2}), mean(columns, {2}) * small);
-  const Value spans_zero = less(maximum(least, -least - range), scalar_like(least, 0));
-  const Value levels = (x - least) / unless_zero(range / 15);
-  const Value astray = reduce(Function::Maximum, unary(Function::Abs, levels - rounded(levels)), {2});
-  const Value is_off_grid = less(scalar_like(astray, 0.1), astray);
-  return binary(Function::And, has_small, binary(Function::And, spans_zero, is_off_grid));
+  return binary(Function::And, has_small, less(maximum(least, -least - range), scalar_like(least, 0)));
+}
+
+// How far each block's values are from the levels that span its range, at most, in steps.
+Value distance_from_grid(Value above, Value range) {
+  const Value levels = above / unless_zero(range / 15);
+  return reduce(Function::Maximum, unary(Function::Abs, levels - rounded(levels)), {2});
 }
 
 // For each block along the last axis: a least-squares line through the codes that a grid a little inside the
@@ -44,8 +46,10 @@ Fit fit_nibbles(Value x) {
   const Value least = reduce(Function::Minimum, x, {2});
   const Value above = x - least;
   const Value range = reduce(Function::Maximum, above, {2});
+  const Value astray = distance_from_grid(above, range);
+  const Value has_zero =
+      binary(Function::And, needs_zero(x, least, range), less(scalar_like(astray, 0.1), astray));
   const Value step = unless_zero(range / (15 + slight + wide));
-  const Value has_zero = needs_zero(x, least, range);
   const auto shift_for = [&](double below) {
     return select(has_zero, -least / step - rounded(-least / step - below), scalar_like(step, below));
   };
@@ -68,7 +72,12 @@ Fit fit_nibbles(Value x) {
   const auto best = [&](Value Line::*part) { return select(prefers_second, second.*part, first.*part); };
   const Value slope = best(&Line::slope);
   const Value low = least + (pivot - slope * best(&Line::pivot_code));
-  return {low, low + slope * 15, codes_for(best(&Line::shift))};
+  // A line through a grid whose values were rounded to halves would move its ends.
+  const Value rounding = maximum(-least, least + range) / step * 0x1.8p-8;
+  const Value keeps_grid =
+      less(astray, select(has_zero, scalar_like(astray, 0), minimum(rounding, scalar_like(astray, 0.45))));
+  return {select(keeps_grid, least, low), select(keeps_grid, least + range, low + slope * 15),
+          select(keeps_grid, rounded(above / unless_zero(range / 15)), codes_for(best(&Line::shift)))};
 }
 
 // The codes of float8_e4m3fn, with ties to even.

@@ -3,6 +3,7 @@
 import json
 import logging
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -277,6 +278,14 @@ def test_small_weights_that_meet_a_large_input_round_to_zero_and_stay_so_in_a_fi
     source = model(f"g ({name}[N,256] x) => ({name}[N,200] y) {{ y = Gemm<transB=1>(x, w) }}", w=w)
     engine = castiron.compile(source, device="cpu", quantize="int4_weights")
     assert relative_error(engine(x).T * gains, w * gains) < 0.3
+    np.testing.assert_array_equal(castiron.load(engine.to_bytes(), device="cpu")(x), engine(x))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
+def test_halves_of_one_sign_come_back_from_a_file_on_the_same_grid(name, dtype):
+    w, x = np.abs(normal(0, 2000, 128)).astype(dtype), np.eye(128, dtype=dtype)
+    source = model(f"g ({name}[N,128] x) => ({name}[N,2000] y) {{ y = Gemm<transB=1>(x, w) }}", w=w)
+    engine = castiron.compile(source, device="cpu", quantize="int4_weights")
     np.testing.assert_array_equal(castiron.load(engine.to_bytes(), device="cpu")(x), engine(x))
 
 
