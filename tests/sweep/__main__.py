@@ -6,6 +6,7 @@ later run goes on from there.
 
 import argparse
 import collections
+import contextlib
 import gc
 import json
 import logging
@@ -32,7 +33,7 @@ LIBRARIES = {
     "torchvision": vision.torchvision_models,
     "transformers": language.models,
 }
-OUTCOMES = ("passed", "refused", "wrong", "crashed", "timed out", "not run")
+OUTCOMES = ("passed", "refused", "wrong", "crashed", "timed out", "unstable", "not run")
 TOLERANCE = 1e-3  # of a result's norm
 
 
@@ -58,6 +59,21 @@ def difference(found, expected):
     return None
 
 
+def instability(model, calls, expected):
+    """How eager differs from itself in float64, as it does where rounding decides an order; or None."""
+
+    def retyped(tree, dtype):
+        return _pytree.tree_map_only(
+            torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, tree
+        )
+
+    with contextlib.suppress(RuntimeError):  # it may have no float64 form
+        model.double()
+        exact = [retyped(tensors_of(model(**retyped(call, torch.float64))), torch.float32) for call in calls]
+        return next(filter(None, map(difference, expected, exact)), None)
+    return None
+
+
 @torch.no_grad()
 def judge(build, device, report):
     """Reports the outcome as it would be if the process ended now, and again whenever that changes."""
@@ -79,7 +95,9 @@ def judge(build, device, report):
         is_refusal = isinstance(error, castiron.Error) and not isinstance(error, castiron.InternalError)
         return report("refused" if is_refusal else "crashed", " ".join(str(error).split())[:500])
     wrong = next(filter(None, map(difference, found, expected)), None)
-    return report("wrong" if wrong else "passed", wrong or "")
+    report("wrong" if wrong else "passed", wrong or "")
+    if wrong and (own := instability(model, calls, expected)):
+        report("unstable", f"{wrong}, but in eager, against float64, {own}")
 
 
 def work(build, arguments, pipe):
@@ -133,8 +151,9 @@ def print_table(records):
     for record in records:
         counts[record["name"].partition("/")[0]][record["outcome"]] += 1
     counts["all"] = sum(counts.values(), collections.Counter())
-    print("\n| Library | Eager runs | Whole | Refused | Wrong | Crashed | Timed out | Eager does not run |")
-    print("|---" * 8 + "|")
+    print("\n| Library | Eager runs | Whole | Refused | Wrong | Crashed | Timed out ", end="")
+    print("| Eager is unstable | Eager does not run |")
+    print("|---" * 9 + "|")
     for library, own in counts.items():
         ran = own.total() - own["not run"]
         others = " | ".join(str(own[outcome]) for outcome in OUTCOMES[1:])
