@@ -15,7 +15,7 @@ import numpy as np
 
 from castiron._tools.cli import main as castiron_command
 from measuring import checked_error, medians_in_turns, print_markdown
-from models.triton_server import inputs_of, minilm, sentence, serving
+from models.triton_server import minilm, sentence, serving
 
 WAYS = {
     "none": ["--max-batch-size=0"],
@@ -28,18 +28,32 @@ SENTENCES = [
 
 
 def client(address: str, name: str, first: int, start: float, seconds: float) -> tuple[list[float], dict]:
-    """Sends a request as soon as it has the last one's answer. Gives the latencies, and its last answers."""
-    import tritonclient.grpc
+    """Sends a request as soon as it has the last one's answer. Gives the latencies, and its last answers.
 
-    requests = [inputs_of(tritonclient.grpc, feed) for feed in SENTENCES]
+    Messages are made before and read after, since Python takes longer over them than the server does."""
+    import grpc
+    from tritonclient.grpc import InferResult, service_pb2
+
+    def message(feed: dict[str, np.ndarray]) -> bytes:
+        return service_pb2.ModelInferRequest(
+            model_name=name,
+            inputs=[{"name": key, "datatype": "INT64", "shape": x.shape} for key, x in feed.items()],
+            raw_input_contents=[x.tobytes() for x in feed.values()],
+        ).SerializeToString()
+
+    requests = list(map(message, SENTENCES))
     latencies, answers = [], {}
-    with tritonclient.grpc.InferenceServerClient(address) as connection:
+    with grpc.insecure_channel(address) as channel:
+        infer = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
         time.sleep(max(start - time.monotonic(), 0))
         while (sent := time.monotonic()) < start + seconds or not latencies:
             position = (first + len(latencies)) % len(SENTENCES)
-            answers[position] = connection.infer(name, requests[position], client_timeout=300)
+            answers[position] = infer(requests[position], timeout=300)
             latencies.append(time.monotonic() - sent)
-    return latencies, {key: answer.as_numpy("last_hidden_state") for key, answer in answers.items()}
+    return latencies, {
+        key: InferResult(service_pb2.ModelInferResponse.FromString(answer)).as_numpy("last_hidden_state")
+        for key, answer in answers.items()
+    }
 
 
 def stages_of(address: str, name: str) -> dict[str, str]:

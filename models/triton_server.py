@@ -88,19 +88,15 @@ def serving(repository, *flags):
             process.kill()
 
 
-def inputs_of(protocol, feed):
-    """`protocol` is tritonclient's http or grpc module."""
+def infer(protocol, client, name, feed, **options):
+    """`protocol` is tritonclient's http or grpc module. Gives the outputs by name."""
     from tritonclient.utils import np_to_triton_dtype
 
-    return [
+    inputs = [
         protocol.InferInput(key, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
         for key, array in feed.items()
     ]
-
-
-def infer(protocol, client, name, feed, **options):
-    """Gives the outputs by name."""
-    result = client.infer(name, inputs_of(protocol, feed), **options)
+    result = client.infer(name, inputs, **options)
     response = result.get_response()
     names = (
         [o["name"] for o in response["outputs"]]

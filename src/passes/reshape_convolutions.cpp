@@ -238,6 +238,23 @@ bool is_better_summed(const Convolution& conv, const Target& target) {
          !target.has_kernel(*emit_node(conv));
 }
 
+// With a channel multiplier: the depthwise convolution of the input with each channel repeated, if only that
+// has a kernel.
+Value with_repeated_channels(Convolution conv, const Target& target) {
+  if (conv.window.groups == 1 || conv.filters.size(-1) != 1 || !conv.filters.size(0).is_constant() ||
+      conv.filters.size(0) == conv.window.groups || target.has_kernel(*emit_node(conv)))
+    return {};
+  const int last = conv.x.rank() - 1;
+  Shape shape = conv.x.shape();
+  shape.push_back(conv.filters.size(0).constant() / conv.window.groups);
+  const Value repeated = broadcast_to(unsqueeze(conv.x, {last + 1}), shape);
+  shape.pop_back();
+  shape.back() = conv.window.groups = conv.filters.size(0).constant();
+  conv.x = reshape(repeated, shape);
+  const Value depthwise = emit_node(conv);
+  return target.has_kernel(*depthwise) ? depthwise : Value();
+}
+
 // A large pool whose windows overlap goes down the columns, and then along the rows.
 bool is_better_separated(const Convolution& pool) {
   const Window& window = pool.window;
@@ -282,6 +299,7 @@ Value improved(Convolution conv, const Target& target) {
   if (!conv.filters) return emit_node(conv);
   const bool is_image = conv.x.rank() == 4;
   if (is_image && tiles_its_input(conv.window)) return as_matmul(conv, target);
+  if (const Value depthwise = with_repeated_channels(conv, target)) return depthwise;
   if (const int64_t multiple = channel_multiple(conv, target); multiple > 1) {
     if (is_image && is_dense(conv.window) && has_few_channels(conv, target)) widen_channels(conv);
     conv.x = pad_channels(conv.x, multiple);

@@ -22,14 +22,20 @@ class LruCache {
     }
     entries_.emplace_front(key, make());
     positions_[key] = entries_.begin();
-    if (entries_.size() > capacity_) {
-      positions_.erase(entries_.back().first);
-      entries_.pop_back();
-    }
+    keep_latest(capacity_);
     return entries_.front().second;
   }
 
-  size_t size() const { return entries_.size(); }
+  void keep_latest(size_t count) {
+    for (; entries_.size() > count; entries_.pop_back()) positions_.erase(entries_.back().first);
+  }
+
+  // Visits all but the `count` latest.
+  template <class Visit>
+  void for_each_beyond(size_t count, const Visit& visit) {
+    auto entry = entries_.rbegin();
+    for (size_t left = entries_.size(); left > count; --left) visit((entry++)->second);
+  }
 
   void clear() {
     positions_.clear();

@@ -11,7 +11,8 @@ LENGTHS = [1, 2, 3, 4, 8, 12, 35, 97, 101, 64, 400, 512, 1024, 1009, 2 * 3 * 127
 
 
 def transform(parts, attributes="", length="", elements="N"):
-    text = f"g (float[R,{elements},{parts}] x) => (float[R,?,2] y) {{ y = DFT<axis = 1 {attributes}>(x {length}) }}"
+    text = f"""g (float[R,{elements},{parts}] x) => (float[R,?,2] y) {{
+        y = DFT<axis = 1 {attributes}>(x {length}) }}"""
     return model(text, **({"length": i64(60)} if length else {}))
 
 

@@ -31,7 +31,21 @@ def long_reduction(operator, shape):
     return m, [{"x": normal(7)(*shape) + 1}]
 
 
+def of_free_sizes(nodes, *shapes):
+    """No size is known to be even, so no access is a vector."""
+    m = model(f"g (float[A,B,C] x) => (float[?,?,?] y) {{ {nodes} }}")
+    return m, [{"x": normal(7)(*shape)} for shape in shapes]
+
+
+RAGGED = ((1, 1, 1), (2, 3, 5), (3, 1001, 3), (2, 3, 1001), (2, 131, 70))
+
 LARGE = {
+    "map_of_free_sizes": (of_free_sizes, "t = Trilu(x)  y = Tanh(t)", *RAGGED),
+    "transpose_of_free_sizes": (of_free_sizes, "y = Transpose<perm=[0,2,1]>(x)", *RAGGED),
+    "many_long_rows": (long_reduction, "LogSoftmax<axis=2>", (1, 300, 20011)),
+    "long_filter": (convolution, 1, 1, (1, 129), "pads=[0,3,0,0]", ((1, (1, 126)), (3, (2, 5001)))),
+    "depthwise_volume": (convolution, 5, 5, (3, 3, 3), "group=5, pads=[1,1,1,1,1,1]", ((2, (4, 9, 71)),)),
+    "channel_multiplier": (convolution, 8, 24, (3, 2), "group=8, strides=[1,2]", ((3, (17, 30)),)),
     "sum_of_rows": (long_reduction, "ReduceMean<axes=[2]>", (1, 3, 100003)),
     "sum_of_columns": (long_reduction, "ReduceMean<axes=[1]>", (3, 12545, 37)),
     "softmax_of_rows": (long_reduction, "Softmax<axis=2>", (2, 1, 50257)),
@@ -125,3 +139,28 @@ def test_large_kernel_is_close_to_float32(name, mode):
     engine = castiron.compile(graph, device="cuda", precision=precision, tune=tune)
     for feed, expected in zip(feeds, answers, strict=True):
         assert relative_error(engine.run(feed)["y"], expected["y"]) <= limit
+
+
+def test_a_float64_matmul_is_a_kernel_and_keeps_its_digits():
+    w, bias = normal(1)(301, 70).astype(np.float64) / 3, normal(2)(70).astype(np.float64) / 3
+    text = "g (double[N,301] x) => (double[N,70] y) { product = MatMul(x, w)  y = Add(product, bias) }"
+    engine = castiron.compile(model(text, w=w, bias=bias), device="cuda")
+    for rows in (1, 333):
+        x = normal(3)(rows, 301).astype(np.float64) / 3
+        assert relative_error(engine(x), x @ w + bias) < 1e-14
+    assert "matmul" in engine.report.kernel_kinds
+
+
+@pytest.mark.parametrize(
+    ("reduction", "combine"), [("add", np.add), ("min", np.minimum), ("max", np.maximum)]
+)
+def test_many_integers_meet_in_few_bins(reduction, combine):
+    text = f"""g (int64[B] x, int64[N] bins, int64[N] terms) => (int64[B] y) {{
+        start = Neg(x)  y = ScatterElements<reduction="{reduction}">(start, bins, terms) }}"""
+    engine, random = castiron.compile(model(text), device="cuda"), np.random.default_rng(0)
+    for size, count in ((7, 5), (7, 100003), (1000, 700001), (5000, 100003)):
+        x, terms = random.integers(-9, 9, size), random.integers(-(2**40), 2**40, count)
+        bins, expected = random.integers(0, size - 1, count), -x
+        combine.at(expected, bins, terms)
+        np.testing.assert_array_equal(engine(x, bins, terms), expected)
+    assert "segment_reduce" in engine.report.kernel_kinds

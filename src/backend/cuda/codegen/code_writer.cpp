@@ -135,10 +135,11 @@ CodeWriter::CodeWriter(const Loop& loop, const Dim& lane, int width, bool genera
       lane_(lane),
       group_(lane),
       width_(width),
+      are_lanes_apart_(width > 1 && extent_of(lane).divisor() % width != 0),
       general_strides_(general_strides),
       is_coarse_(stores_coarsely(loop)) {
   if (width == 1) return;
-  group_ = Dim::variable(lane.as_atom()->id, floor_div(extent_of(lane), width));
+  group_ = Dim::variable(lane.as_atom()->id, ceil_div(extent_of(lane), width));
   for (std::vector<Dim>* variables : {&loop_.outer, &loop_.inner})
     std::ranges::replace(*variables, lane_, group_);
 }
@@ -272,8 +273,15 @@ std::string CodeWriter::index(const Dim& expression, int lane, bool is_outermost
   return terms.size() == 1 ? terms[0] : text("({})", join(terms, " + "));
 }
 
+Dim CodeWriter::position_of(int lane) const {
+  return are_lanes_apart_ ? group_ + extent_of(group_) * lane : group_ * width_ + lane;
+}
+
 Dim CodeWriter::in_lane(const Dim& expression, int lane) const {
-  return width_ == 1 ? expression : expression.substitute(lane_, group_ * width_ + lane);
+  if (width_ == 1) return expression;
+  const bool may_pass_end = are_lanes_apart_ && lane > 0;
+  return expression.substitute(
+      lane_, may_pass_end ? min(position_of(lane), max(extent_of(lane_) - 1, 0)) : position_of(lane));
 }
 
 // One vector access serves if the lanes are neighbours, and the first is aligned to them all.
@@ -396,13 +404,18 @@ void CodeWriter::store(const std::string& condition, int instruction, int to, DT
   const std::optional<int> real = before_saturating(loop_, instruction);
   const Lanes results = values(real.value_or(instruction));
   const Access where = access(offset);
-  const std::string start = text("if ({}) store{}<{}>({} + ", condition, real ? "_saturated" : "",
-                                 real && is_narrow(dtype) ? "e4m3" : type_name(dtype), buffer(to, dtype));
-  if (where.is_vector || all_equal(where.offsets)) {
-    return line(text("{}{}, {});", start, where.offsets[0], where.is_vector ? join(results) : results[0]));
+  const std::string call = text("store{}<{}>({}", real ? "_saturated" : "",
+                                real && is_narrow(dtype) ? "e4m3" : type_name(dtype), buffer(to, dtype));
+  if (where.is_vector || all_equal(where.offsets))
+    return line(text("if ({}) {} + {}, {});", condition, call, where.offsets[0],
+                     where.is_vector ? join(results) : results[0]));
+  for (int lane = 0; lane < width_; ++lane) {
+    const std::string is_own =
+        are_lanes_apart_ && lane > 0
+            ? text(" && {} < {}", index(position_of(lane), lane, false), size(extent_of(lane_)))
+            : "";
+    line(text("if ({}{}) {} + {}, {});", condition, is_own, call, where.offsets[lane], results[lane]));
   }
-  for (int lane = 0; lane < width_; ++lane)
-    line(text("{}{}, {});", start, where.offsets[lane], results[lane]));
 }
 
 }  // namespace castiron::cuda

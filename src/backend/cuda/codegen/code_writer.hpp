@@ -1,4 +1,4 @@
-// Writes a Loop's instructions as CUDA C++, for several neighbouring values of one variable at a time.
+// Writes a Loop's instructions as CUDA C++, for several values of one variable at a time.
 #pragma once
 
 #include <map>
@@ -34,12 +34,15 @@ class CodeWriter {
  public:
   using Lanes = std::vector<std::string>;
 
-  // `lane` is replaced by a variable that counts groups of `width`, which must divide its extent. With
-  // `general_strides`, constant strides become arguments, so that layers of different sizes share a kernel.
+  // `lane` is replaced by a variable that counts groups of `width`. If that divides its extent, a group's
+  // lanes are neighbours. Else they lie evenly apart, so that those of neighbouring threads are, and any past
+  // the end store nothing. With `general_strides`, constant strides become arguments, so that layers of
+  // different sizes share a kernel.
   CodeWriter(const Loop& loop, const Dim& lane, int width, bool general_strides);
 
   const Loop& loop() const { return loop_; }
   int width() const { return width_; }
+  bool are_lanes_apart() const { return are_lanes_apart_; }
   std::string size(const Dim& size);
   // Defines the variables from their row-major position.
   void define_variables(const std::vector<Dim>& variables, const std::string& position);
@@ -84,6 +87,7 @@ class CodeWriter {
   std::string number(const Instruction& constant);
   std::string divisor(const Dim& size);
   std::string atom(const Atom& factor, int lane);
+  Dim position_of(int lane) const;
   Dim in_lane(const Dim& expression, int lane) const;
   Access access(const Dim& offset);
   void store(const std::string& condition, int instruction, int to, DType dtype, const Dim& offset);
@@ -94,6 +98,7 @@ class CodeWriter {
   Dim lane_;
   Dim group_;
   int width_;
+  bool are_lanes_apart_;
   bool general_strides_;
   bool is_coarse_;  // whether all that it stores is rounded to 16 bits, or to codes
   ArgumentLayout layout_;

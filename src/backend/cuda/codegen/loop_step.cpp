@@ -28,11 +28,65 @@ int lane_width(const Loop& loop, const Dim& lane) {
   return width;
 }
 
+bool is_below(const Dim& size, int64_t limit) {
+  return size.is_constant() && std::abs(size.constant()) < limit;
+}
+
+// Of the loads that a reduction's steps repeat.
+std::vector<Dim> stepped_indices(const Loop& loop) {
+  const std::vector<bool> is_stepped = varies_with(loop, loop.inner);
+  std::vector<Dim> indices;
+  for (size_t i = 0; i < loop.code.size(); ++i) {
+    if (loop.code[i].kind == Kind::Load && is_stepped[i]) indices.push_back(loop.code[i].index);
+  }
+  return indices;
+}
+
+// Where sizes allow no vectors, a thread still takes several positions. Their loads overlap, and they share
+// what does not differ between them. A reduction's steps overlap anyway, so it needs something to share, as a
+// window's weights.
+bool gains_from_scalar_lanes(const Loop& loop) {
+  constexpr size_t longest = 128;
+  if (is_below(extent_of(loop.outer.back()), 64) || loop.code.size() > longest) return false;
+  return !loop.reduces() || std::ranges::any_of(stepped_indices(loop), [&](const Dim& index) {
+    return !index.mentions(loop.outer.back());
+  });
+}
+
+// For a reduction with one result in each row: the outer variable along which its main load is contiguous, as
+// an image is under a sliding window.
+std::optional<size_t> sliding_variable(const Loop& loop) {
+  const std::vector<Dim> indices = stepped_indices(loop);
+  if (indices.empty() ||
+      std::ranges::any_of(loop.inner, [&](const Dim& variable) { return loop.offset.mentions(variable); }))
+    return std::nullopt;
+  const auto spread_of = [&](const Dim& index) {
+    return std::ranges::count_if(loop.outer, [&](const Dim& variable) { return index.mentions(variable); });
+  };
+  const Shape strides = split_linear(std::ranges::max(indices, {}, spread_of), loop.outer).strides;
+  for (size_t i = strides.size(); i-- > 0;) {
+    if (strides[i] == 1 && !is_below(extent_of(loop.outer[i]), 8)) return i;
+  }
+  return std::nullopt;
+}
+
+struct Arrangement {
+  Loop loop;
+  bool by_columns;
+};
+
+Arrangement arrange(Loop loop) {
+  const bool is_usual = loop.reduces() && reduces_columns(loop);
+  const auto sliding = loop.reduces() && !is_usual ? sliding_variable(loop) : std::nullopt;
+  if (sliding) {
+    const auto at = loop.outer.begin() + static_cast<int64_t>(*sliding);
+    std::rotate(at, at + 1, loop.outer.end());
+  }
+  return {std::move(loop), is_usual || sliding};
+}
+
 // For a map that transposes: the variable along which a load is contiguous, where it strides along the last.
 std::optional<size_t> transposed_variable(const Loop& loop, int width) {
-  const auto is_below = [](const Dim& size, int64_t limit) {
-    return size.is_constant() && std::abs(size.constant()) < limit;
-  };
   if (loop.reduces() || loop.outer.size() < 2 || is_below(extent_of(loop.outer.back()), int64_t{8} * width))
     return std::nullopt;
   for (const Instruction& instruction : loop.code) {
@@ -48,10 +102,11 @@ std::optional<size_t> transposed_variable(const Loop& loop, int width) {
 // Everything about a loop's kernel that no size changes.
 class LoopCode {
  public:
-  LoopCode(const Loop& loop, const Setting& setting)
-      : by_columns(loop.reduces() && reduces_columns(loop)),
-        lanes_are_inner_(loop.reduces() && !by_columns),
-        writer_(make_writer(loop)) {
+  LoopCode(const Arrangement& arranged, const Setting& setting)
+      : by_columns(arranged.by_columns),
+        lanes_are_inner_(arranged.loop.reduces() && !by_columns),
+        writer_(make_writer(arranged.loop)) {
+    const Loop& loop = arranged.loop;
     walked_ = writer_.loop().outer;
     if (const auto across = transposed_variable(loop, writer_.width())) walk_in_tiles(*across);
     rows = iteration_count(walked_);
@@ -65,6 +120,9 @@ class LoopCode {
                                : round_up(ceil_quotient(count, 4), 32);
       cached_steps_ = ceil_quotient(count, fixed_team);
     }
+    if (lanes_are_inner_ &&
+        std::ranges::any_of(loop.inner, [&](const Dim& variable) { return loop.offset.mentions(variable); }))
+      reread_bytes = writer_.width() * byte_width(loop.dtype);
     write(setting);
   }
 
@@ -86,28 +144,39 @@ class LoopCode {
   bool by_columns;
   Dim rows;
   Dim steps;
-  int64_t fixed_team = 0;  // 0 if it is chosen when sizes are bound
+  int64_t reread_bytes = 0;  // in a step, if a later pass reads them again
+  int64_t fixed_team = 0;    // 0 if it is chosen when sizes are bound
 
  private:
   CodeWriter make_writer(const Loop& loop) const {
     const std::vector<Dim>& variables = lanes_are_inner_ ? loop.inner : loop.outer;
     if (variables.empty()) return {loop, 0, 1, false};
-    return {loop, variables.back(), lane_width(loop, variables.back()), false};
+    const int width = lane_width(loop, variables.back());
+    return {loop, variables.back(),
+            width == 1 && !lanes_are_inner_ && gains_from_scalar_lanes(loop) ? 4 : width, false};
   }
 
   // Neighbouring threads then cover a patch of both variables, so that neither loads nor stores waste their
   // sectors.
   void walk_in_tiles(size_t across) {
     int id = 1 << 20;  // beyond the loop's own
-    const auto cut = [&](const Dim& whole, int64_t size) {
+    const auto cut = [&](const Dim& whole, const Dim& size) {
       tiled_.push_back(
           {whole, Dim::variable(id, ceil_div(extent_of(whole), size)), Dim::variable(id + 1, size)});
       id += 2;
       std::erase(walked_, whole);
     };
     const Dim other = walked_[across];
-    cut(Dim(walked_.back()), writer_.width() >= 4 ? 4 : 8);
-    cut(other, extent_of(other).is_constant() && extent_of(other).constant() < 32 ? 8 : 16);
+    const Dim last = walked_.back();
+    const int64_t across_last = writer_.width() >= 4 && !writer_.are_lanes_apart() ? 4 : 8;
+    // A free size may turn out as small as an image's channels. The patch is then that much longer.
+    const auto fitted = [](const Dim& variable, const Dim& size) {
+      return extent_of(variable).is_constant() ? size : max(min(extent_of(variable), size), 1);
+    };
+    const int64_t usual = is_below(extent_of(other), 32) ? 8 : 16;
+    const Dim height = fitted(other, usual);
+    cut(last, fitted(last, floor_div(usual, height) * across_last));
+    cut(other, height);
     walked_.insert(walked_.end(), {tiled_[1].tile, tiled_[0].tile, tiled_[1].within, tiled_[0].within});
   }
 
@@ -117,7 +186,7 @@ class LoopCode {
     std::string is_active = "place.is_active";
     for (const auto& [whole, tile, within] : tiled_) {
       const std::string position =
-          text("at{} * {} + at{}", tile.as_atom()->id, extent_of(within), within.as_atom()->id);
+          text("at{} * {} + at{}", tile.as_atom()->id, writer_.size(extent_of(within)), within.as_atom()->id);
       const std::string extent = writer_.size(extent_of(whole));
       writer_.define_variables({whole}, text("min({}, {} - 1)", position, extent));
       is_active += text(" && {} < {}", position, extent);
@@ -274,7 +343,7 @@ class LoopCode {
 class LoopStep : public Step, Part {
  public:
   LoopStep(const Loop& loop, int position, const Setting& setting)
-      : code_(loop, setting), is_map_(!loop.reduces()), position_(position), setting_(setting) {}
+      : code_(arrange(loop), setting), is_map_(!loop.reduces()), position_(position), setting_(setting) {}
 
   std::vector<std::string> sources() const override { return {code_.source(false)}; }
 
@@ -316,11 +385,13 @@ class LoopStep : public Step, Part {
            steps * spread >= 512 * round_steps * cluster) {
       cluster *= 2;
     }
-    // Teams grow until the GPU is full, and those that reduce a row until they read whole cache lines.
+    // Teams grow until the GPU is full. Those that reduce a row go on until they read whole cache lines or
+    // take it in one round, and until the rows that are under way stay in L2 from one pass to the next.
     while (code_.fixed_team == 0 && team * spread < (cluster > 1 || code_.by_columns ? 512 : 1024) &&
            team * cluster * least_steps < steps &&
-           (rows * team * cluster < 1024 * processors || (!code_.by_columns && team < 32) ||
-            (cluster > 1 && team * spread < 256))) {
+           (rows * team * cluster < 1024 * processors ||
+            (!code_.by_columns && team < 32 && team * round_steps < steps) ||
+            steps * code_.reread_bytes > 192 * team * cluster || (cluster > 1 && team * spread < 256))) {
       team *= 2;
     }
     // Small blocks spread a small job over more multiprocessors.

@@ -49,10 +49,12 @@ constexpr int CU_TENSOR_MAP_SWIZZLE_128B = 3;
 constexpr int CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2;
 
 constexpr int CUDA_R_32F = 0;
+constexpr int CUDA_R_64F = 1;
 constexpr int CUDA_R_16F = 2;
 constexpr int CUDA_R_16BF = 14;
 constexpr int CUBLAS_OP_T = 1;
 constexpr int CUBLAS_COMPUTE_32F = 68;
+constexpr int CUBLAS_COMPUTE_64F = 70;
 constexpr int CUBLAS_COMPUTE_32F_FAST_TF32 = 77;
 constexpr int CUBLASLT_MATMUL_DESC_TRANSA = 3;
 constexpr int CUBLASLT_MATMUL_DESC_EPILOGUE = 7;

@@ -23,7 +23,7 @@ namespace castiron::cuda {
 namespace {
 
 // A shape whose plan has gone runs kernel by kernel again, which costs a short program most. So one of those
-// keeps more plans, and the further ones have room for fewer graphs.
+// keeps more plans. Beyond the usual number, each keeps only its latest graphs.
 constexpr size_t usual_plans = 64;
 size_t plan_limit(const Program& program) {
   return std::clamp<size_t>(256 * usual_plans / std::max<size_t>(program.kernels.size(), 1), usual_plans,
@@ -149,7 +149,7 @@ class CudaRunner : public Runner {
     Replay middle;
     size_t head = 0;  // the kernels [head, tail) touch none of the caller's memory that has moved
     std::vector<Address> callers;  // when `middle` was last used
-    LruCache<std::vector<Address>, Replay> wholes;
+    LruCache<std::vector<Address>, Replay> wholes{32};
   };
 
   // The arena is freed in order after the event, so that must follow even work that failed halfway.
@@ -274,8 +274,7 @@ class CudaRunner : public Runner {
 
   Plan& plan_for(const Binding& binding) {
     Plan& plan = plans_.get(binding, [&] {
-      Plan made{.memory = plan_memory(program_, binding),
-                .wholes = LruCache<std::vector<Address>, Replay>(plans_.size() < usual_plans ? 32 : 4)};
+      Plan made{plan_memory(program_, binding)};
       const Planner planner = planner_for(binding);
       for (size_t i = 0; i < program_.kernels.size(); ++i) {
         const Step* step = executable_.step_to_launch(i);
@@ -425,6 +424,7 @@ class CudaRunner : public Runner {
   bool try_replay(Plan& plan, Replay& replay, int64_t kernels, Handle stream, const Enqueue& enqueue_on) {
     if (!std::exchange(replay.seen, true) || kernels < 3 || kernels > 1 << 15) return false;
     if (!replay.graph && plan.captures_left > 0) {
+      plans_.for_each_beyond(usual_plans, [](Plan& old) { old.wholes.keep_latest(2); });
       replay.graph = try_capture(device_, own_stream_.get(), [&] { enqueue_on(own_stream_.get()); });
       if (!replay.graph) --plan.captures_left;
     }

@@ -210,8 +210,10 @@ bool accepts(const Node& node, const DeviceModel& /*gpu*/) {
   const auto& window = node.get<Window>();
   const auto is_padding = [](const Dim& amount) { return is_nonnegative(amount) == true; };
   // cuDNN takes groups with a long window, as in a speech model's positions, far slower than a batched matmul
-  // does.
-  return !is_depthwise(node.inputs[1].shape(), window) && std::ranges::all_of(window.padding, is_padding) &&
+  // does; and groups of one channel far slower than a depthwise convolution of repeated channels.
+  const bool has_single_channels = window.groups > 1 && node.inputs[1].size(-1) == 1;
+  return !has_single_channels && !is_depthwise(node.inputs[1].shape(), window) &&
+         std::ranges::all_of(window.padding, is_padding) &&
          (window.groups == 1 || std::ranges::max(window.size) < 32);
 }
 

@@ -34,6 +34,7 @@ Owned make_layout(DType dtype, int64_t rows, int64_t columns, int64_t stride, in
   Handle handle = nullptr;
   blas().create_layout(&handle,
                        dtype == DType::Float32   ? CUDA_R_32F
+                       : dtype == DType::Float64 ? CUDA_R_64F
                        : dtype == DType::Float16 ? CUDA_R_16F
                                                  : CUDA_R_16BF,
                        rows, columns, stride);
@@ -63,7 +64,7 @@ Owned make_preference(DType dtype, const Matrix& a, const Matrix& b, const Matri
 class CublasLtGemm : public LibraryStep {
  public:
   CublasLtGemm(const Kernel& anchor, const Setting& given, int position)
-      : LibraryStep(anchor, given, true, position) {}
+      : LibraryStep(anchor, given, anchor.dtype != DType::Float64, position) {}
 
  private:
   Launch plan(const Planner& planner, const std::optional<View>& bias, const std::optional<View>& residual,
@@ -101,10 +102,13 @@ Launch CublasLtGemm::plan(const Planner& planner, const std::optional<View>& bia
   const Matrix addend = residual ? matrix(*residual, n, m, residual_stride, m * residual_stride) : result;
 
   Handle handle = nullptr;
+  const bool is_double = dtype == DType::Float64;
   blas().create_operation(&handle,
-                          dtype == DType::Float32 && setting.options.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                                                : CUBLAS_COMPUTE_32F,
-                          CUDA_R_32F);
+                          is_double ? CUBLAS_COMPUTE_64F
+                          : dtype == DType::Float32 && setting.options.allow_tf32
+                              ? CUBLAS_COMPUTE_32F_FAST_TF32
+                              : CUBLAS_COMPUTE_32F,
+                          is_double ? CUDA_R_64F : CUDA_R_32F);
   const Owned operation = owned(handle, blas().destroy_operation);
   if (depth_is_last) set(blas().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
   if (bias)
@@ -116,13 +120,17 @@ Launch CublasLtGemm::plan(const Planner& planner, const std::optional<View>& bia
                                           make_preference(dtype, a, b, addend).get(), 1, &choice, &found);
   if (status != 0 || found == 0) return {};
   return {[=, library = planner.blas_handle, has_bias = bias.has_value(),
-           beta = residual ? 1.0F : 0.0F](const Frame& frame) {
-            const float alpha = 1;
+           has_residual = residual.has_value()](const Frame& frame) {
+            const auto factor = [&](bool is_one) -> const void* {
+              static constexpr float floats[] = {0, 1};
+              static constexpr double doubles[] = {0, 1};
+              return is_double ? static_cast<const void*>(&doubles[is_one ? 1 : 0]) : &floats[is_one ? 1 : 0];
+            };
             if (has_bias)
               set(blas().set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, offsets.in(frame));
-            blas().matmul(library.get(), operation.get(), &alpha, b.in(frame), b.layout.get(), a.in(frame),
-                          a.layout.get(), &beta, addend.in(frame), addend.layout.get(), result.in(frame),
-                          result.layout.get(), choice.algorithm,
+            blas().matmul(library.get(), operation.get(), factor(true), b.in(frame), b.layout.get(),
+                          a.in(frame), a.layout.get(), factor(has_residual), addend.in(frame),
+                          addend.layout.get(), result.in(frame), result.layout.get(), choice.algorithm,
                           frame.workspace() + destination.scratch_offset, choice.workspace_bytes,
                           frame.stream);
           },
@@ -145,7 +153,9 @@ bool is_pooled(Value value, int depth = 12) {
 // Generated reductions do better where the depth is shallow and unaligned, unless the result is large, and
 // for the small matmuls of squeeze-and-excite, where starting a kernel is all of the cost.
 bool accepts(const Node& node, const DeviceModel& /*gpu*/) {
-  if (node.op != Op::MatMul || widened(node.type.dtype) != DType::Float32) return false;
+  if (node.op != Op::MatMul ||
+      (widened(node.type.dtype) != DType::Float32 && node.type.dtype != DType::Float64))
+    return false;
   const Dim& depth = node.inputs[0].size(-1);
   if (is_at_most(node.inputs[1].count(), 1 << 16) && is_pooled(node.inputs[0])) return false;
   const Value b = node.inputs[1];
