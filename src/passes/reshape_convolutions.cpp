@@ -241,6 +241,7 @@ bool is_better_summed(const Convolution& conv, const Target& target) {
 // With a channel multiplier: the depthwise convolution of the input with each channel repeated, if only that
 // has a kernel.
 Value with_repeated_channels(Convolution conv, const Target& target) {
+  if (checked_product(conv.window.strides) > 4) return {};  // the copy would far outgrow the result
   if (conv.window.groups == 1 || conv.filters.size(-1) != 1 || !conv.filters.size(0).is_constant() ||
       conv.filters.size(0) == conv.window.groups || target.has_kernel(*emit_node(conv)))
     return {};

@@ -211,8 +211,10 @@ bool accepts(const Node& node, const DeviceModel& /*gpu*/) {
   const auto is_padding = [](const Dim& amount) { return is_nonnegative(amount) == true; };
   // cuDNN takes groups with a long window, as in a speech model's positions, far slower than a batched matmul
   // does; and groups of one channel far slower than a depthwise convolution of repeated channels.
-  const bool has_single_channels = window.groups > 1 && node.inputs[1].size(-1) == 1;
-  return !has_single_channels && !is_depthwise(node.inputs[1].shape(), window) &&
+  const Shape& filters = node.inputs[1].shape();
+  const bool is_better_repeated = is_image_conv(node) && window.groups > 1 && filters.back() == 1 &&
+                                  filters[0].divisor() % 8 == 0 && checked_product(window.strides) <= 4;
+  return !is_better_repeated && !is_depthwise(filters, window) &&
          std::ranges::all_of(window.padding, is_padding) &&
          (window.groups == 1 || std::ranges::max(window.size) < 32);
 }
