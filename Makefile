@@ -23,7 +23,7 @@ NEWEST_TESTS ?= $(patsubst %,tests/pytorch/test_%.py,snapshot guards changing ba
 .PHONY: build demo test test-opinfo bench-pytorch test-zoo test-models test-keras test-sanitizer bench-cpu
 .PHONY: bench-gpu bench-keras bench-traffic lint format packages lint-packages clean test-asan-tsan
 .PHONY: bench-weights test-aarch64 test-long test-shipping fuzz bench-conformance bench-latency clang-packages test-newest
-.PHONY: bench-fields bench-heavy-ops bench-generate bench-quantized bench-accuracy bench-detector
+.PHONY: bench-fields bench-heavy-ops bench-gpu-ops bench-generate bench-quantized bench-accuracy bench-detector
 .PHONY: test-pipelines bench-pipelines
 .PHONY: test-breadth test-sweep
 .PHONY: wheel test-wheel tritonclient test-hosts bench-hosts
@@ -140,6 +140,9 @@ bench-detector: build .venv/zoo.installed
 
 bench-heavy-ops: build .venv/zoo.installed
 	$(BIN)/python bench/heavy_ops.py
+
+bench-gpu-ops: build .venv/zoo.installed
+	$(BIN)/python bench/gpu_ops.py
 
 bench-quantized: build .venv/zoo.installed
 	$(BIN)/python bench/$(if $(GPU_EXTRA),gpu_quantized,quantized).py

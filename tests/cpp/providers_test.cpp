@@ -55,13 +55,13 @@ TEST(ProvidersFor, OneThatMayDeclineNeedsAnotherOfItsContract) {
   EXPECT_EQ(chosen({choosy, {'b', fused, 0, sometimes}}, 90), "");
 }
 
-// No back end has a kernel for these in float64.
+// No back end has a kernel for these in float64, nor for such small matmuls as they decompose into.
 std::vector<GraphPtr> unaccepted_anchors() {
-  const WindowSpec spec{Window{{2, 2}, {1, 1}, {1, 1}, {0, 0}}, {0, 0}};
+  const WindowSpec spec{Window{{3, 3}, {1, 1}, {1, 1}, {0, 0}}, {0, 0}};
   std::vector<GraphPtr> graphs;
   const auto add = [&](const auto& build) {
     Graph& graph = *graphs.emplace_back(std::make_unique<Graph>());
-    graph.add_output("y", build(graph.add_input("x", {DType::Float64, {2, 2, 2, 2}})));
+    graph.add_output("y", build(graph.add_input("x", {DType::Float64, {3, 3, 3, 3}})));
   };
   add([](Value x) { return matmul(x, x); });
   add([&](Value x) { return convolve(x, x, spec); });
