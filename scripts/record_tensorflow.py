@@ -4,11 +4,14 @@
 """
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT))
+# The tests' setting: oneDNN's kernels, which TensorFlow picks on some CPUs, refuse some of the cases.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 from models import keras_zoo  # noqa: E402
 from tests.tensorflow.functions import building, recording  # noqa: E402
