@@ -391,7 +391,7 @@ class LoopStep : public Step, Part {
            team * cluster * least_steps < steps &&
            (rows * team * cluster < 1024 * processors ||
             (!code_.by_columns && team < 32 && team * round_steps < steps) ||
-            steps * code_.reread_bytes > 192 * team * cluster || (cluster > 1 && team * spread < 256))) {
+            steps * code_.reread_bytes > 192 * cluster * team || (cluster > 1 && team * spread < 256))) {
       team *= 2;
     }
     // Small blocks spread a small job over more multiprocessors.
