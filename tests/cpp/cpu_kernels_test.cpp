@@ -114,6 +114,13 @@ TEST_P(CpuKernels, MultiplyInBlocksAndSlices) {
   check_product(8, 1100, 149, false, false);
 }
 
+TEST_P(CpuKernels, MultiplyByDeepWeightsOfFewColumns) {
+  for (const int64_t rows : {1, 7, 8, 531}) {
+    for (const int64_t columns : {1, 2, 3, 4}) check_product(rows, 131, columns, true, columns > 2);
+  }
+  check_product(10, 4099, 3, true, false);
+}
+
 TEST_P(CpuKernels, MultiplyAFewRowsByAnInputInPlace) {
   for (const bool is_transposed : {false, true}) {
     for (const int64_t rows : {1, 4, 5}) check_product(rows, 83, 141, false, is_transposed);

@@ -105,6 +105,7 @@ class GemmStep : public Step {
 
 std::unique_ptr<Step> make(const Kernel& kernel, const Setting& setting) {
   if (auto rounded = make_bf16_gemm(kernel, setting)) return rounded;
+  if (auto narrow = make_narrow_gemm(kernel, setting)) return narrow;
   return std::make_unique<GemmStep>(kernel, setting.program, setting.weights, setting.threads);
 }
 

@@ -26,6 +26,8 @@ struct CostedStep {
 
 // For a MatMul by weights, if the setting allows it and the host has AMX. Null for any other.
 std::unique_ptr<Step> make_bf16_gemm(const Kernel& kernel, const Setting& setting);
+// For a MatMul by deep weights of up to four columns. Null for any other.
+std::unique_ptr<Step> make_narrow_gemm(const Kernel& kernel, const Setting& setting);
 
 // Serves every GEMM.
 CostedStep plan_blocked_gemm(const GemmProblem& problem, const Binding& binding, int threads);

@@ -51,17 +51,19 @@ HWY_INLINE void down_rows(T* address, int64_t stride, const Visit& visit) {
   }
 }
 
-// A tile with more vectors than a panel takes them from the following panels.
-template <int Rows, int Vectors>
+// A tile with more vectors than a panel takes them from the following panels. The last vector of a ragged one
+// has only `rest` columns.
+template <int Rows, int Vectors, bool IsRagged>
 struct Sums {
   Vector sums[Rows][Vectors];
 
-  // Calls visit(sum, its place in a matrix).
+  // Calls visit(sum, its place in a matrix, whether it is cut short).
   template <class T, class Visit>
   HWY_INLINE void for_each(T* matrix, int64_t stride, const Visit& visit) {
     down_rows<Rows>(matrix, stride, [&](int row, T* address) CASTIRON_INLINED {
 #pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) visit(sums[row][v], address + v * lanes);
+      for (int v = 0; v < Vectors; ++v)
+        visit(sums[row][v], address + v * lanes, IsRagged && v + 1 == Vectors);
     });
   }
 
@@ -87,17 +89,20 @@ struct Sums {
     }
   }
 
-  HWY_INLINE void send(const Output& output, bool accumulates) {
-    const auto add = [](Vector& sum, const float* term) CASTIRON_INLINED { sum += load(term); };
+  HWY_INLINE void send(const Output& output, bool accumulates, int64_t rest) {
+    const auto add = [rest](Vector& sum, const float* term, bool is_short)
+                         CASTIRON_INLINED { sum += is_short ? load_partial(term, rest) : load(term); };
+    const auto put = [rest](Vector sum, float* to, bool is_short)
+                         CASTIRON_INLINED { is_short ? store_partial(sum, to, rest) : store(sum, to); };
     if (accumulates) for_each(output.data, output.stride, add);
     if (output.bias != nullptr) for_each(output.bias, 0, add);
     if (output.residual != nullptr) for_each(output.residual, output.residual_stride, add);
     if (output.relu) {
       for_each(output.data, output.stride,
-               [ceiling = output.ceiling](Vector sum, float* to)
-                   CASTIRON_INLINED { store(relu(sum, ceiling), to); });
+               [put, ceiling = output.ceiling](Vector sum, float* to, bool is_short)
+                   CASTIRON_INLINED { put(relu(sum, ceiling), to, is_short); });
     } else {
-      for_each(output.data, output.stride, [](Vector sum, float* to) CASTIRON_INLINED { store(sum, to); });
+      for_each(output.data, output.stride, put);
     }
   }
 };
@@ -112,7 +117,7 @@ HWY_INLINE void fetch_tile(const float* first, int64_t stride) {
 
 // A strip of a stays in L1 while the panels stream past it from L2, so a is read where it lies and the output
 // is written in order.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool IsRagged = false>
 HWY_NOINLINE void sweep_tiles(const Block& block, const Sweep& sweep) {
   constexpr int64_t width = Vectors * lanes;
   const int64_t depth = block.depth;
@@ -137,7 +142,7 @@ HWY_NOINLINE void sweep_tiles(const Block& block, const Sweep& sweep) {
       fetch_tile<Rows, Vectors>(output.data + ahead * output.stride, output.stride);
       if (output.residual != nullptr)
         fetch_tile<Rows, Vectors>(output.residual + ahead * output.residual_stride, output.residual_stride);
-      Sums<Rows, Vectors> sums;
+      Sums<Rows, Vectors, IsRagged> sums;
 
       const float* const* piece = pieces;
       for (int64_t left = block.piece_count; left > 0; --left, piece += block.rows) {
@@ -157,7 +162,7 @@ HWY_NOINLINE void sweep_tiles(const Block& block, const Sweep& sweep) {
         }
         for (; k < depth; ++k, b += panel_width) sums.step(a, k, b, panel_stride);
       }
-      sums.send(output, block.accumulates);
+      sums.send(output, block.accumulates, block.columns % lanes);
       output = output.from(0, width);
     }
   }
@@ -186,7 +191,7 @@ void finish(const float* sums, int64_t stride, int64_t rows, int64_t columns, co
   }
 }
 
-// One tile for each strip, of less than a panel. If it ends inside a vector, it goes through a padded copy.
+// One tile for each strip, of less than a panel.
 template <int Rows, int Vectors = tile_vectors>
 void sweep_last_columns(const Block& block, Sweep sweep) {
   const int64_t columns = block.columns - sweep.column;
@@ -195,14 +200,7 @@ void sweep_last_columns(const Block& block, Sweep sweep) {
   }
   sweep.tiles = 1;
   if (columns == Vectors * lanes) return sweep_tiles<Rows, Vectors>(block, sweep);
-  float padded[Rows * panel_width] = {};
-  for (int64_t strip = 0; strip < sweep.strips; ++strip) {
-    const Output output = sweep.output.from(strip * Rows, 0);
-    if (block.accumulates) finish(output.data, output.stride, Rows, columns, {padded, panel_width});
-    sweep_tiles<Rows, Vectors>(
-        block, {sweep.row + strip * Rows, 1, sweep.column, 1, {padded, panel_width}, block.panels, 0});
-    finish(padded, panel_width, Rows, columns, output);
-  }
+  sweep_tiles<Rows, Vectors, true>(block, sweep);
 }
 
 template <int Rows = tile_rows>
