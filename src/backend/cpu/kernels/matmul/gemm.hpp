@@ -13,6 +13,7 @@ struct GemmProblem {
   const Kernel& kernel;
   EpilogueProgram epilogue;
   // If b is a weight: [matrix][panel][depth][panel_width]. A convolution has a matrix for each group.
+  // The narrow GEMM has [column][depth] instead.
   std::shared_ptr<std::byte> panels;
   // Null unless Winograd's method applies: how much each input channel weighs in the filters. They follow the
   // panels.

@@ -17,7 +17,7 @@ namespace castiron::cpu {
 namespace {
 
 constexpr int64_t most_columns = 4;
-// Any less, and summing a vector's lanes costs more than the padding would.
+// Each dot product ends by summing a vector's lanes, which only a long one repays.
 constexpr int64_t least_depth = 128;
 constexpr int64_t tile_rows = 8;
 
