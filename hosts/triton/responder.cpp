@@ -6,7 +6,7 @@
 namespace castiron::triton {
 namespace {
 
-constexpr size_t most_threads = 4;
+constexpr size_t most_threads = 8;
 
 }  // namespace
 
