@@ -272,3 +272,26 @@ def test_a_saved_engine_runs_without_pytorch(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "model.iron"], text=True)
     assert printed == "2.0 {'rows': 5} False\n"
+
+
+@pytest.mark.parametrize("spelling", ["one by one", "together", "by name", "collected"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_dynamic_shapes_reach_starred_arguments(spelling, count):
+    class Total(torch.nn.Module):
+        def forward(self, start, *terms):
+            return start + sum(term.sum(0) for term in terms)
+
+    start, terms = torch.randn(3), [torch.randn(4, 3) for _ in range(count)]
+    specs = ({0: torch.export.Dim.AUTO}, None)[:count]
+    collected = torch.export.ShapesCollection()
+    collected[terms[0]] = specs[0]
+    given = {
+        "one by one": (None, *specs),
+        "together": (None, specs),
+        "by name": {"start": None, "terms": specs},
+        "collected": collected,
+    }[spelling]
+    engine = castiron.compile(Total().eval(), (start, *terms), dynamic_shapes=given, device="cpu")
+    assert [isinstance(port.shape[0], str) for port in engine.inputs] == [False, True, False][: count + 1]
+    terms[0] = torch.randn(7, 3)
+    torch.testing.assert_close(engine(start, *terms), Total()(start, *terms))

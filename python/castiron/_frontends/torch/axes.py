@@ -64,7 +64,7 @@ def _collect(value: Any, spec: Any, path: str, declared: Declared) -> None:
             _collect(item, (spec or {}).get(key), f"{path}.{key}" if path else key, declared)
 
 
-def from_dynamic_shapes(named: dict[str, Any], dynamic_shapes: Any) -> Declared:
+def _declared_by(named: dict[str, Any], dynamic_shapes: Any) -> Declared:
     declared: Declared = {}
     if dynamic_shapes is not None:
         try:
@@ -72,6 +72,31 @@ def from_dynamic_shapes(named: dict[str, Any], dynamic_shapes: Any) -> Declared:
         except TypeError as error:
             raise InputError(f"dynamic_shapes does not fit the example inputs: {error}") from None
     return declared
+
+
+def from_dynamic_shapes(
+    module: torch.nn.Module, positional: list[str], named: dict[str, Any], dynamic_shapes: Any
+) -> Declared:
+    """Those of `*args` may be listed one by one, or together as torch.export wants them."""
+    star = positional[-1][1:] if positional and positional[-1][0] == "*" else None
+    starred = [name for i in range(len(named)) if (name := f"{star}_{i}") in named]
+    leading = [*positional[:-1], *starred] if starred else []
+    keywords = {name: value for name, value in named.items() if name not in leading}
+    if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection or AdditionalInputs
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(
+            module, tuple(named[name] for name in leading), keywords
+        )
+    try:
+        return _declared_by(named, dynamic_shapes)
+    except InputError:
+        specs = dynamic_shapes
+        if isinstance(specs, tuple | list) and len(specs) == len(positional) + len(keywords):
+            specs = dict(zip([*positional[:-1], star, *keywords], specs, strict=True))
+        together = specs.get(star) if starred and isinstance(specs, Mapping) else None
+        if not isinstance(together, tuple | list) or len(together) != len(starred):
+            raise
+    others = {name: spec for name, spec in specs.items() if name != star}
+    return _declared_by(named, others | dict(zip(starred, together, strict=True)))
 
 
 def with_shapes(

@@ -80,9 +80,10 @@ def compile_module(
     snapshot = model if isinstance(model, Snapshot) else Snapshot(model)
     home = snapshot.home or gpu_of(_pytree.tree_leaves(named))
     settings = make_settings(home, options, weights=snapshot.weights, **policy)
-    if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection or AdditionalInputs
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(snapshot.module, (), named)
-    compiler = ModuleCompiler(snapshot, settings, axes.from_dynamic_shapes(named, dynamic_shapes), outputs)
+    declared = axes.from_dynamic_shapes(
+        snapshot.module, arguments_taken(snapshot.module), named, dynamic_shapes
+    )
+    compiler = ModuleCompiler(snapshot, settings, declared, outputs)
     if isinstance(snapshot.module, torch.jit.ScriptModule):
         return compiler.executor(named, shapes)
     try:
