@@ -11,10 +11,11 @@ namespace castiron {
 // What a kernel asks of the scheduler. Kernel, in schedule/program.hpp, has the details.
 struct KernelContract {
   enum class Operands : uint8_t {
-    Dense,     // each is row-major from the start of its buffer
-    Matrices,  // as a GEMM reads them in place
-    Image,     // the first is dense, and the filters lie as they are
-    Heads,     // q, k and v with aligned rows, and masks as they are
+    Dense,        // each is row-major from the start of its buffer
+    Matrices,     // as a GEMM reads them in place
+    EitherOrder,  // likewise, and the first may have its depth outermost too
+    Image,        // the first is dense, and the filters lie as they are
+    Heads,        // q, k and v with aligned rows, and masks as they are
   };
   enum class Epilogue : uint8_t {
     None,   // it stores its results densely
@@ -38,6 +39,8 @@ class Target {
   virtual bool has_half_matmuls() const = 0;
   // The number of bytes to which kernels want the rows of their operands aligned; 1 if they do not care.
   virtual int64_t row_alignment() const = 0;
+  // Whether its kernel for a SegmentReduce of floats starts by sorting the segments.
+  virtual bool sorts_segments() const { return false; }
 };
 
 // Computes constants at compile time.

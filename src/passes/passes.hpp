@@ -64,6 +64,9 @@ GraphPtr widen_matmuls(const Graph& graph);
 // Makes a scatter that combines into a SegmentReduce, which reads its terms where they were gathered from.
 GraphPtr recognise_segments(const Graph& graph);
 
+// Sorts segments once if several SegmentReduces have the same ones, as the layers of a graph network do.
+GraphPtr share_segment_sorts(const Graph& graph);
+
 // Turns convolutions into the forms that kernels are good at.
 GraphPtr reshape_convolutions(const Graph& graph, const Target& target);
 

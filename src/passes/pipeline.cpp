@@ -63,6 +63,7 @@ GraphPtr optimise(const Graph& imported, const Target& target, Evaluator& evalua
 
   // It takes in the casts around a scatter, so they must all be there.
   after("recognise_segments", recognise_segments(*graph));
+  if (target.sorts_segments()) after("share_segment_sorts", share_segment_sorts(*graph));
 
   after("bound_indices", bound_indices(*graph));
 

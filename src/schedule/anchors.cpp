@@ -119,12 +119,19 @@ View view_of(Value value, Storage& storage, const std::function<bool(View&)>& su
   return view;
 }
 
-std::vector<View> matmul_views(Value a, Value b, Storage& storage) {
+// A copy is worth more than it costs if only the copy's rows are aligned.
+bool is_transposed_matrix(View& view, int64_t alignment) {
+  return (view.strides[2].divisor() % alignment == 0 || view.shape[2].divisor() % alignment != 0) &&
+         is_matrix(view, 2, 1);
+}
+
+// With an `alignment`, in elements, `a` may be read transposed.
+std::vector<View> matmul_views(Value a, Value b, std::optional<int64_t> alignment, Storage& storage) {
   const int batch_axes = b.rank() - 2;
   return {view_of(a, storage,
                   [&](View& view) {
                     return join_axes(view, batch_axes, a.rank() - 1) && join_axes(view, 0, batch_axes) &&
-                           is_matrix(view, 1, 2);
+                           (is_matrix(view, 1, 2) || (alignment && is_transposed_matrix(view, *alignment)));
                   }),
           view_of(b, storage, [&](View& view) {
             return join_axes(view, 0, batch_axes) && (is_matrix(view, 1, 2) || is_matrix(view, 2, 1));
@@ -178,7 +185,11 @@ Epilogue grow_epilogue(Value anchor, KernelContract::Epilogue kind, const Uses& 
 std::vector<View> operand_views(Value anchor, KernelContract::Operands layout, const Target& target,
                                 Storage& storage) {
   using Operands = KernelContract::Operands;
-  if (layout == Operands::Matrices) return matmul_views(anchor.input(0), anchor.input(1), storage);
+  if (layout == Operands::Matrices)
+    return matmul_views(anchor.input(0), anchor.input(1), std::nullopt, storage);
+  if (layout == Operands::EitherOrder)
+    return matmul_views(anchor.input(0), anchor.input(1),
+                        ceil_quotient(target.row_alignment(), byte_width(anchor.dtype())), storage);
   const auto anything = [](View&) { return true; };
   std::vector<View> views;
   for (const Value operand : anchor->inputs) {

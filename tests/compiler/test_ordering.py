@@ -151,3 +151,50 @@ def test_segments_take_in_their_terms_in_order(element, reduction, start, device
         for _ in range(3):
             y = engine.run({"x": x, "rows": rows[:, None], "terms": terms})["y"]
             np.testing.assert_array_equal(y, expected.astype(dtype), strict=True)
+
+
+# Rows, updates and the width: on both sides of the limits of a GPU's three kernels, in each size of word.
+REPLACEMENTS = (
+    (50, 4096, 3),
+    (50, 4097, 3),
+    (1, 70001, 1),
+    (9001, 20000, 16),
+    (3001, 5000, 34),
+    (400000, 5000, 4),
+)
+
+
+@pytest.mark.parametrize("element", ["int8", "float16", "double"])
+@pytest.mark.parametrize("start", ["Abs", "Identity"])
+def test_the_last_update_of_a_row_stays(element, start, device):
+    engine = castiron.compile(scatter_rows(element, "none", start), device=device)
+    rng = np.random.default_rng(2)
+    for size, count, width in REPLACEMENTS:
+        x, terms = (rng.integers(0, 100, (rows, width)).astype(ELEMENTS[element]) for rows in (size, count))
+        rows, expected = rng.integers(0, size, count), x.copy()
+        for row, term in zip(rows, terms, strict=True):
+            expected[row] = term
+        for _ in range(3):
+            y = engine.run({"x": x, "rows": rows[:, None], "terms": terms})["y"]
+            np.testing.assert_array_equal(y, expected, strict=True)
+
+
+def test_layers_with_the_same_segments_take_in_their_terms_in_order(device):
+    text = """g (float[S,W] x, int64[N,1] rows, int64[N] picks, float[N,1] weights, float[N,W] terms) => (float[S,W] y) {
+        start = Abs(x)
+        first = ScatterND<reduction="add">(start, rows, terms)
+        picked = Gather(first, picks)
+        weighted = Mul(picked, weights)
+        second = ScatterND<reduction="add">(start, rows, weighted)
+        again = Gather(second, picks)
+        y = ScatterND<reduction="max">(start, rows, again) }"""
+    engine, rng = castiron.compile(model(text), device=device), np.random.default_rng(3)
+    for size, count, width in (*SEGMENTS, (5, 0, 2), (5, 1, 2)):
+        x, terms = (rng.standard_normal((rows, width), np.float32) for rows in (size, count))
+        rows, picks = rng.integers(0, size, (2, count))
+        weights = rng.standard_normal((count, 1), np.float32)
+        first, second, expected = np.abs(x), np.abs(x), np.abs(x)
+        np.add.at(first, rows, terms)
+        np.add.at(second, rows, first[picks] * weights)
+        np.maximum.at(expected, rows, second[picks])
+        np.testing.assert_array_equal(engine(x, rows[:, None], picks, weights, terms), expected, strict=True)

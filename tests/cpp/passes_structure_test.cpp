@@ -8,6 +8,7 @@
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/reduction.hpp"
+#include "builder/segments.hpp"
 #include "builder/window.hpp"
 #include "listings.hpp"
 #include "passes/passes.hpp"
@@ -321,6 +322,35 @@ TEST(ReshapeConvolutions, LeavesWindowsThatOverlap) {
   SmallGraph graph;
   convolve_patches(graph, 1);
   EXPECT_EQ(listing(*reshape_convolutions(graph, *make_cpu_backend(1))), listing(graph));
+}
+
+void spell_segment_sums(SmallGraph& graph, int layers) {
+  Value x = graph.input("x", {4, 2});
+  const Value segments = graph.input("segments", {4}, DType::Int64);
+  for (int layer = 0; layer < layers; ++layer) x = segment_reduce(x, 4, segments, {x}, {});
+  graph.output(x);
+}
+
+TEST(ShareSegmentSorts, SortsOnceForTwoLayers) {
+  SmallGraph graph;
+  spell_segment_sums(graph, 2);
+  EXPECT_EQ(listing(*share_segment_sorts(graph)), R"(
+%0: float32[4, 2] = input<0>()
+%1: int64[4] = input<1>()
+%2: int64[1, 4] = reshape(%1)
+%3: int64[1, 4] = sort(%2)
+%4: int64[4] = reshape(%3)
+%5: int64[4] = gather<unchecked>(%1, %4)
+%6: float32[4, 2] = segment_reduce<add, sorted>(%0, %5, %0, %4)
+%7: float32[4, 2] = segment_reduce<add, sorted>(%6, %5, %6, %4)
+output 'y': float32[4, 2] = %7
+)");
+}
+
+TEST(ShareSegmentSorts, LeavesALoneReductionToItsOwnSort) {
+  SmallGraph graph;
+  spell_segment_sums(graph, 1);
+  EXPECT_EQ(listing(*share_segment_sorts(graph)), listing(graph));
 }
 
 }  // namespace

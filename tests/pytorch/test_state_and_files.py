@@ -53,6 +53,26 @@ def test_a_call_with_a_bad_index_leaves_the_state_as_it_was(device):
     assert engine(table, ids) == 6
 
 
+@pytest.mark.parametrize("device", TUNED_DEVICES)
+def test_a_bad_index_takes_back_many_updates_of_a_cache(device):
+    class Cache(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("rows", torch.zeros(6000, 5))
+
+        def forward(self, places, values, reads):
+            return self.rows.index_copy_(0, places, values)[reads]
+
+    places, values = torch.randperm(6000, device=device)[:5000], torch.randn(5000, 5, device=device)
+    reads = torch.arange(5500, device=device)
+    engine = castiron.compile(Cache().to(device).eval(), (places, values, reads), device=device)
+    expected = Cache().to(device)(places, values, reads)
+    assert engine(places, values, reads).equal(expected)
+    with pytest.raises(castiron.InputError, match="index 7000"):
+        engine(places // 2, values + 1, torch.full_like(reads, 7000))
+    assert engine(places[:2], values[:2], reads).equal(expected)
+
+
 def reloaded(function, *examples):
     return castiron.load(
         castiron.compile(as_module(function), examples, device="cpu").to_bytes(), device="cpu"

@@ -30,6 +30,7 @@ class CudaBackend : public Backend {
   int device() const override { return shared_.options.ordinal; }
   bool has_half_matmuls() const override { return true; }
   int64_t row_alignment() const override { return 16; }
+  bool sorts_segments() const override { return true; }
 
   std::optional<KernelContract> kernel_for(const Node& node) const override {
     const cuda::Providers providers = cuda::accepting(node, shared_.gpu);

@@ -44,6 +44,21 @@ def matmul_of_two_inputs(movement):
     return m, [{"a": r(b, 2, rows, k) / 3, "b": r(b, 1, *(k, n)[::order])} for b, rows, k, n in sizes]
 
 
+@cases(plain=("Identity",), transposed=("Transpose<perm=[0,2,1]>",))
+def matmul_of_a_transposed_input(movement):
+    r = normal(2)
+    m = model(f"""
+    g (float[B,K,M] a, float[B,?,?] b) => (float[B,M,N] y) {{
+        left = Transpose<perm=[0,2,1]>(a)
+        right = {movement}(b)
+        product = MatMul(left, right)
+        y = Tanh(product)
+    }}""")
+    order = 1 if movement == "Identity" else -1
+    sizes = ((1, 5, 7, 3), (3, 16, 40, 32), (2, 1, 1, 1), (2, 1, 9, 4), (2, 9, 1, 4), (1, 33, 301, 8))
+    return m, [{"a": r(b, k, rows) / 9, "b": r(b, *(k, n)[::order])} for b, rows, k, n in sizes]
+
+
 @cases(
     padded=(64, 32, (3, 3), "pads=[1,1,1,1]"),
     strided=(16, 72, (3, 3), "pads=[1,1,1,1], strides=[2,2]"),

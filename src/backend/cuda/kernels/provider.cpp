@@ -50,8 +50,9 @@ Providers accepting(const Node& node, const DeviceModel& gpu) {
 Providers serving(const Node& node, const Kernel& kernel, const Setting& setting) {
   Providers providers = accepting(node, setting.gpu);
   if (kernel.undo_log != Instruction::none)
-    std::erase_if(providers,
-                  [](const KernelProvider* one) { return one != &direct_scatter && one != &scatter; });
+    std::erase_if(providers, [](const KernelProvider* one) {
+      return one != &direct_scatter && one != &claiming_scatter && one != &scatter;
+    });
   std::erase_if(providers, [&](const KernelProvider* one) {
     return one->suits != nullptr && !one->suits(kernel, setting);
   });

@@ -92,7 +92,9 @@ Launch CublasLtGemm::plan(const Planner& planner, const std::optional<View>& bia
   const Extents a_strides = evaluate(kernel.operands[0].strides, binding);
   const Extents b_strides = evaluate(kernel.operands[1].strides, binding);
   const bool depth_is_last = b_strides[1] == 1 && b_strides[2] >= k;
-  const Matrix a = matrix(kernel.operands[0], k, m, a_strides[1], a_strides[0]);
+  const bool is_transposed = kernel.operands[0].strides[2] != 1 || a_strides[1] < k;
+  const Matrix a = is_transposed ? matrix(kernel.operands[0], m, k, a_strides[2], a_strides[0])
+                                 : matrix(kernel.operands[0], k, m, a_strides[1], a_strides[0]);
   const Matrix b = depth_is_last ? matrix(kernel.operands[1], k, n, b_strides[2], b_strides[0])
                                  : matrix(kernel.operands[1], n, k, b_strides[1], b_strides[0]);
   const Matrix result = matrix({destination.buffer}, n, m, n, m * n);
@@ -111,6 +113,7 @@ Launch CublasLtGemm::plan(const Planner& planner, const std::optional<View>& bia
                           is_double ? CUDA_R_64F : CUDA_R_32F);
   const Owned operation = owned(handle, blas().destroy_operation);
   if (depth_is_last) set(blas().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
+  if (is_transposed) set(blas().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t{CUBLAS_OP_T});
   if (bias)
     set(blas().set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
   MatmulChoice choice{};
@@ -165,6 +168,21 @@ bool accepts(const Node& node, const DeviceModel& /*gpu*/) {
   return !is_at_most(depth, 32) || depth.constant() % 8 == 0 || has_wide_weights || has_large_result;
 }
 
+// As in a Gram matrix, or the keys and values of linear attention. A plain matrix of a fixed depth may be
+// weights, for which our own GEMMs are worth a copy.
+bool accepts_transposed(const Node& node, const DeviceModel& gpu) {
+  if (!accepts(node, gpu)) return false;
+  Value a = node.inputs[0];
+  while (a.is(Op::Reshape)) a = a.input(0);
+  const Value b = node.inputs[1];
+  return a.is(Op::Transpose) && a->get<Axes>().back() != a.rank() - 1 && !is_constant(view_base(a)) &&
+         !is_constant(view_base(b)) && (b.rank() > 2 || !b.size(0).is_constant());
+}
+
+std::unique_ptr<Step> make(const Kernel& kernel, const Setting& setting) {
+  return make_cublaslt_gemm(kernel, setting, setting.position_of(kernel));
+}
+
 }  // namespace
 
 std::unique_ptr<Step> make_cublaslt_gemm(const Kernel& kernel, const Setting& setting, int position) {
@@ -175,8 +193,11 @@ const KernelProvider cublaslt_gemm{
     .contract = {KernelContract::Operands::Matrices, KernelContract::Epilogue::Full},
     .weights = {.order = WeightLayout::Order::DepthLast, .is_preference = true},
     .accepts = accepts,
-    .make = [](const Kernel& kernel, const Setting& setting) {
-      return make_cublaslt_gemm(kernel, setting, setting.position_of(kernel));
-    }};
+    .make = make};
+
+const KernelProvider cublaslt_transposed_gemm{
+    .contract = {KernelContract::Operands::EitherOrder, KernelContract::Epilogue::Full},
+    .accepts = accepts_transposed,
+    .make = make};
 
 }  // namespace castiron::cuda
