@@ -7,7 +7,7 @@ import pytest
 
 import castiron
 from tests.support.devices import needs_gpu, oracle, relative_error
-from tests.support.graphs.building import model, normal
+from tests.support.graphs.building import i64, model, normal
 from tests.support.graphs.kernels import (
     attention,
     attention_with_a_stored_bias,
@@ -37,17 +37,67 @@ def of_free_sizes(nodes, *shapes):
     return m, [{"x": normal(7)(*shape)} for shape in shapes]
 
 
+def pool_over_pixels(*sizes):
+    m = model("g (float[N,P,72] x) => (float[N,1,72] y) { y = ReduceMean<axes=[1]>(x) }", opset=13)
+    return m, [{"x": normal(7)(*size, 72) + 1} for size in sizes]
+
+
+def transposed_pairs(*shapes):
+    text = """g (float[A,B,C,2] x) => (float[A,C,?] y) {
+        moved = Transpose<perm=[0,2,1,3]>(x)  y = Reshape(moved, shape) }"""
+    return model(text, shape=i64([0, 0, -1])), [{"x": normal(7)(*shape, 2)} for shape in shapes]
+
+
+def warp(channels, *sizes):
+    """`sizes` are the batch, the channels and the result's height and width."""
+    m = model(
+        f"g (float[N,{channels},9,11] x, float[N,H,W,2] grid) => (float[N,?,H,W] y) {{ y = GridSample(x, grid) }}"
+    )
+    steps = np.random.default_rng(0).integers  # of sizes that halves hold exactly
+    return m, [
+        {"x": normal(7)(n, c, 9, 11), "grid": steps(-20, 20, (n, h, w, 2)).astype(np.float32) / 16}
+        for n, c, h, w in sizes
+    ]
+
+
 RAGGED = ((1, 1, 1), (2, 3, 5), (3, 1001, 3), (2, 3, 1001), (2, 131, 70))
 
 LARGE = {
     "map_of_free_sizes": (of_free_sizes, "t = Trilu(x)  y = Tanh(t)", *RAGGED),
     "transpose_of_free_sizes": (of_free_sizes, "y = Transpose<perm=[0,2,1]>(x)", *RAGGED),
+    "transpose_of_pairs": (transposed_pairs, *RAGGED),
+    "warp_of_any_channels": (warp, "C", (1, 1, 1, 1), (2, 5, 17, 70), (1, 19, 3, 301)),
+    "warp_of_three_channels": (warp, 3, (2, 3, 17, 70)),
+    "warp_of_aligned_channels": (warp, 16, (2, 16, 17, 70)),
+    "rows_of_every_length": (
+        of_free_sizes,
+        "y = Softmax<axis=2>(x)",
+        *((1, 3000, n) for n in (1, 63, 511, 513, 1100)),
+    ),
+    "stem": (convolution, 3, 16, (7, 7), "pads=[3,3,3,3], strides=[2,2]", ((1, (1, 1)), (5, (131, 90)))),
+    "depthwise_in_slabs": (
+        convolution,
+        144,
+        144,
+        (5, 5),
+        "group=144, pads=[2,2,2,2]",
+        ((1, (3, 2)), (11, (29, 27))),
+    ),
+    "depthwise_in_sevens": (
+        convolution,
+        336,
+        336,
+        (5, 5),
+        "group=336, pads=[2,2,2,2]",
+        ((12, (13, 13)), (9, (11, 21))),
+    ),
     "many_long_rows": (long_reduction, "LogSoftmax<axis=2>", (1, 300, 20011)),
     "long_filter": (convolution, 1, 1, (1, 129), "pads=[0,3,0,0]", ((1, (1, 126)), (3, (2, 5001)))),
     "depthwise_volume": (convolution, 5, 5, (3, 3, 3), "group=5, pads=[1,1,1,1,1,1]", ((2, (4, 9, 71)),)),
     "channel_multiplier": (convolution, 8, 24, (3, 2), "group=8, strides=[1,2]", ((3, (17, 30)),)),
     "sum_of_rows": (long_reduction, "ReduceMean<axes=[2]>", (1, 3, 100003)),
     "sum_of_columns": (long_reduction, "ReduceMean<axes=[1]>", (3, 12545, 37)),
+    "pool_of_large_images": (pool_over_pixels, (5, 20011), (33, 1601), (33, 3301), (60, 1601)),
     "softmax_of_rows": (long_reduction, "Softmax<axis=2>", (2, 1, 50257)),
     "softmax_of_columns": (long_reduction, "Softmax<axis=1>", (1, 3001, 5)),
     "dense_shallow": (dense_layer, 72, 200, "Relu", (70000,)),

@@ -7,7 +7,8 @@
 #include <bit>
 
 #include "backend/cuda/codegen/code_writer.hpp"
-#include "ir/indexing.hpp"
+#include "backend/cuda/codegen/loop_layout.hpp"
+#include "backend/cuda/codegen/teams.hpp"
 #include "support/arithmetic.hpp"
 
 namespace castiron::cuda {
@@ -15,100 +16,17 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-constexpr int64_t round_steps = 4;
-
-// As many lanes as make the narrowest floats, or else the results, a 16-byte access.
-int lane_width(const Loop& loop, const Dim& lane) {
-  int64_t narrowest = byte_width(loop.dtype);
-  for (const Instruction& instruction : loop.code) {
-    if (instruction.kind == Kind::Load && is_half(instruction.dtype)) narrowest = 2;
-  }
-  int width = static_cast<int>(std::min<int64_t>(16 / narrowest, 8));
-  while (extent_of(lane).divisor() % width != 0) width /= 2;
-  return width;
-}
-
-bool is_below(const Dim& size, int64_t limit) {
-  return size.is_constant() && std::abs(size.constant()) < limit;
-}
-
-// Of the loads that a reduction's steps repeat.
-std::vector<Dim> stepped_indices(const Loop& loop) {
-  const std::vector<bool> is_stepped = varies_with(loop, loop.inner);
-  std::vector<Dim> indices;
-  for (size_t i = 0; i < loop.code.size(); ++i) {
-    if (loop.code[i].kind == Kind::Load && is_stepped[i]) indices.push_back(loop.code[i].index);
-  }
-  return indices;
-}
-
-// Where sizes allow no vectors, a thread still takes several positions. Their loads overlap, and they share
-// what does not differ between them. A reduction's steps overlap anyway, so it needs something to share, as a
-// window's weights.
-bool gains_from_scalar_lanes(const Loop& loop) {
-  constexpr size_t longest = 128;
-  if (is_below(extent_of(loop.outer.back()), 64) || loop.code.size() > longest) return false;
-  return !loop.reduces() || std::ranges::any_of(stepped_indices(loop), [&](const Dim& index) {
-    return !index.mentions(loop.outer.back());
-  });
-}
-
-// For a reduction with one result in each row: the outer variable along which its main load is contiguous, as
-// an image is under a sliding window.
-std::optional<size_t> sliding_variable(const Loop& loop) {
-  const std::vector<Dim> indices = stepped_indices(loop);
-  if (indices.empty() ||
-      std::ranges::any_of(loop.inner, [&](const Dim& variable) { return loop.offset.mentions(variable); }))
-    return std::nullopt;
-  const auto spread_of = [&](const Dim& index) {
-    return std::ranges::count_if(loop.outer, [&](const Dim& variable) { return index.mentions(variable); });
-  };
-  const Shape strides = split_linear(std::ranges::max(indices, {}, spread_of), loop.outer).strides;
-  for (size_t i = strides.size(); i-- > 0;) {
-    if (strides[i] == 1 && !is_below(extent_of(loop.outer[i]), 8)) return i;
-  }
-  return std::nullopt;
-}
-
-struct Arrangement {
-  Loop loop;
-  bool by_columns;
-};
-
-Arrangement arrange(Loop loop) {
-  const bool is_usual = loop.reduces() && reduces_columns(loop);
-  const auto sliding = loop.reduces() && !is_usual ? sliding_variable(loop) : std::nullopt;
-  if (sliding) {
-    const auto at = loop.outer.begin() + static_cast<int64_t>(*sliding);
-    std::rotate(at, at + 1, loop.outer.end());
-  }
-  return {std::move(loop), is_usual || sliding};
-}
-
-// For a map that transposes: the variable along which a load is contiguous, where it strides along the last.
-std::optional<size_t> transposed_variable(const Loop& loop, int width) {
-  if (loop.reduces() || loop.outer.size() < 2 || is_below(extent_of(loop.outer.back()), int64_t{8} * width))
-    return std::nullopt;
-  for (const Instruction& instruction : loop.code) {
-    if (instruction.kind != Kind::Load) continue;
-    const Shape strides = split_linear(instruction.index, loop.outer).strides;
-    for (size_t i = 0; !is_below(strides.back(), 8) && i + 1 < strides.size(); ++i) {
-      if (strides[i] == 1 && !is_below(extent_of(loop.outer[i]), 8)) return i;
-    }
-  }
-  return std::nullopt;
-}
-
 // Everything about a loop's kernel that no size changes.
 class LoopCode {
  public:
-  LoopCode(const Arrangement& arranged, const Setting& setting)
-      : by_columns(arranged.by_columns),
-        lanes_are_inner_(arranged.loop.reduces() && !by_columns),
-        writer_(make_writer(arranged.loop)) {
-    const Loop& loop = arranged.loop;
+  LoopCode(const LoopLayout& layout, const Setting& setting)
+      : by_columns(layout.by_columns),
+        is_scattered(layout.transposed || gathers(layout.loop)),
+        lanes_are_inner_(layout.lanes_are_inner()),
+        writer_(layout.loop, layout.lane, layout.width, false) {
+    const Loop& loop = layout.loop;
     walked_ = writer_.loop().outer;
-    if (const auto across = transposed_variable(loop, writer_.width())) walk_in_tiles(*across);
+    if (layout.transposed) walk_in_tiles(*layout.transposed);
     rows = iteration_count(walked_);
     steps = iteration_count(writer_.loop().inner);
     if (steps.is_constant() && steps.constant() <= (by_columns ? 32 : 4)) {
@@ -139,23 +57,17 @@ class LoopCode {
     return text("{}__forceinline__ void run(const Arguments& args, u32 block) {{\n{}}}\n",
                 writer_.preamble(false), body_);
   }
+  bool has_vectors() const { return writer_.width() >= 4 && !writer_.are_lanes_apart(); }
   const ArgumentLayout& layout() const { return writer_.layout(); }
 
   bool by_columns;
+  bool is_scattered;  // whether its loads come back to lines that they have only partly used
   Dim rows;
   Dim steps;
   int64_t reread_bytes = 0;  // in a step, if a later pass reads them again
   int64_t fixed_team = 0;    // 0 if it is chosen when sizes are bound
 
  private:
-  CodeWriter make_writer(const Loop& loop) const {
-    const std::vector<Dim>& variables = lanes_are_inner_ ? loop.inner : loop.outer;
-    if (variables.empty()) return {loop, 0, 1, false};
-    const int width = lane_width(loop, variables.back());
-    return {loop, variables.back(),
-            width == 1 && !lanes_are_inner_ && gains_from_scalar_lanes(loop) ? 4 : width, false};
-  }
-
   // Neighbouring threads then cover a patch of both variables, so that neither loads nor stores waste their
   // sectors.
   void walk_in_tiles(size_t across) {
@@ -168,7 +80,7 @@ class LoopCode {
     };
     const Dim other = walked_[across];
     const Dim last = walked_.back();
-    const int64_t across_last = writer_.width() >= 4 && !writer_.are_lanes_apart() ? 4 : 8;
+    const int64_t across_last = has_vectors() ? 4 : 8;
     // A free size may turn out as small as an image's channels. The patch is then that much longer.
     const auto fitted = [](const Dim& variable, const Dim& size) {
       return extent_of(variable).is_constant() ? size : max(min(extent_of(variable), size), 1);
@@ -217,6 +129,7 @@ class LoopCode {
     }
     if (std::ranges::any_of(loop.inner,
                             [&](const Dim& variable) { return mentions_id(loop.offset, variable); })) {
+      is_storing_ = true;
       for_each_step([&](const std::string& is_valid) { writer_.store("place.is_active && " + is_valid); });
     } else {
       writer_.store(is_active + " && place.member == 0");
@@ -263,21 +176,56 @@ class LoopCode {
       body("true");
       return writer_.close();
     }
-    // Every step of a round is loaded, even past the end, so that their latencies overlap.
+    writer_.open("");
+    writer_.line("Index step = place.member;");
+    // Single elements need longer rounds to keep as many bytes under way.
+    const std::vector<Instruction>& code = writer_.loop().code;
+    const auto loads_halves = [](const Instruction& own) {
+      return own.kind == Kind::Load && is_half(own.dtype);
+    };
+    if (lanes_are_inner_ && writer_.width() == 1 && code.size() <= 40)
+      write_rounds(std::ranges::any_of(code, loads_halves) ? 16 : 8, true, body);
+    write_rounds(round_steps, false, body);
+    writer_.close();
+  }
+
+  // Rounds of `count` steps, while there are whole ones, or else to the end. Every step of a round is loaded,
+  // even past the end, so that their latencies overlap.
+  template <class Body>
+  void write_rounds(int64_t count, bool only_whole, const Body& body) {
+    const Loop& loop = writer_.loop();
     const std::string end = writer_.size(steps);
+    const auto step_at = [](int64_t i) { return text("step + {} * place.members", i); };
     writer_.line("#pragma unroll 1");
     writer_.open(
-        text("for (Index step = place.member; step < {}; step += {} * place.members)", end, round_steps));
-    const auto step_at = [](int64_t i) { return text("step + {} * place.members", i); };
-    for (int64_t i = 0; i < round_steps; ++i) {
+        text("for (; {} < {}; step += {} * place.members)", step_at(only_whole ? count - 1 : 0), end, count));
+    for (int64_t i = 0; i < count; ++i) {
       writer_.set_suffix(text("_{}", i));
-      writer_.define_variables(writer_.loop().inner, text("min({}, {} - 1)", step_at(i), end));
+      writer_.define_variables(loop.inner,
+                               only_whole ? step_at(i) : text("min({}, {} - 1)", step_at(i), end));
+      // The compiler cannot move a load ahead of an earlier step's store.
+      if (is_storing_) {
+        for (const int load : streamed_loads()) writer_.values(load);
+      }
     }
-    for (int64_t i = 0; i < round_steps; ++i) {
+    for (int64_t i = 0; i < count; ++i) {
       writer_.set_suffix(text("_{}", i));
-      body(text("{} < {}", step_at(i), end));
+      body(only_whole ? "true" : text("{} < {}", step_at(i), end));
     }
     writer_.close();
+  }
+
+  // The first loads that no two steps or rows share, as many as the registers hold for a round.
+  std::vector<int> streamed_loads() const {
+    const Loop& loop = writer_.loop();
+    std::vector<int> loads;
+    for (int i = 0; i < std::ssize(loop.code) && loads.size() < 2; ++i) {
+      const auto is_read = [&](const Dim& variable) { return mentions_id(loop.code[i].index, variable); };
+      if (writer_.is_independent_load(i) && std::ranges::any_of(loop.inner, is_read) &&
+          std::ranges::all_of(loop.outer, is_read))
+        loads.push_back(i);
+    }
+    return loads;
   }
 
   // However many reductions there are, they share two areas.
@@ -333,6 +281,7 @@ class LoopCode {
   };
 
   bool lanes_are_inner_;
+  bool is_storing_ = false;  // whether the last pass is being written
   CodeWriter writer_;
   std::vector<Dim> walked_;  // the variables that a team's number stands for
   std::vector<Tiled> tiled_;
@@ -343,7 +292,7 @@ class LoopCode {
 class LoopStep : public Step, Part {
  public:
   LoopStep(const Loop& loop, int position, const Setting& setting)
-      : code_(arrange(loop), setting), is_map_(!loop.reduces()), position_(position), setting_(setting) {}
+      : code_(lay_out(loop), setting), is_map_(!loop.reduces()), position_(position), setting_(setting) {}
 
   std::vector<std::string> sources() const override { return {code_.source(false)}; }
 
@@ -372,38 +321,25 @@ class LoopStep : public Step, Part {
     const int64_t rows = code_.rows.evaluate(planner.binding);
     const int64_t steps = code_.steps.evaluate(planner.binding);
     const int64_t processors = setting_.gpu.multiprocessors;
-    int spread = code_.by_columns && code_.fixed_team == 0 ? 8 : 1;
-    // Clusters take longer to start and to join than a round of loads.
-    const bool may_cluster = setting_.gpu.has_clusters && code_.fixed_team == 0 && steps * spread >= 12000;
-    while (spread > (may_cluster ? 2 : 1) && rows * (may_cluster ? 8 : 1) / spread < processors / 2 &&
-           steps > 32)
-      spread /= 2;
-    int team = static_cast<int>(std::max<int64_t>(code_.fixed_team, 1));
-    int64_t cluster = 1;
-    const int64_t least_steps = code_.by_columns ? round_steps : 1;  // for each member
-    while (may_cluster && cluster < 8 && ceil_quotient(rows, spread) * cluster < 2 * processors &&
-           steps * spread >= 512 * round_steps * cluster) {
-      cluster *= 2;
-    }
-    // Teams grow until the GPU is full. Those that reduce a row go on until they read whole cache lines or
-    // take it in one round, and until the rows that are under way stay in L2 from one pass to the next.
-    while (code_.fixed_team == 0 && team * spread < (cluster > 1 || code_.by_columns ? 512 : 1024) &&
-           team * cluster * least_steps < steps &&
-           (rows * team * cluster < 1024 * processors ||
-            (!code_.by_columns && team < 32 && team * round_steps < steps) ||
-            steps * code_.reread_bytes > 192 * cluster * team || (cluster > 1 && team * spread < 256))) {
-      team *= 2;
-    }
+    const Teams teams =
+        code_.fixed_team != 0
+            ? Teams{static_cast<int>(code_.fixed_team)}
+            : choose_teams({rows, steps, code_.by_columns, code_.has_vectors(), code_.reread_bytes},
+                           setting_.gpu);
+    const int64_t team = teams.size;
     // Small blocks spread a small job over more multiprocessors.
-    const int64_t unit = round_up(int64_t{team} * spread, 32);
+    const int64_t unit = round_up(team * teams.spread, 32);
     const int64_t threads =
         unit * std::clamp<int64_t>(rows * team / unit / processors, 1, std::max<int64_t>(256 / unit, 1));
     const bool is_wide = planner.wide_indices || rows * team > INT32_MAX / 2 || steps > INT32_MAX / 2;
-    const Grid grid{planner.kernels.function(code_.source(is_wide)), ceil_quotient(rows, threads / team),
-                    threads, 0, cluster};
+    const std::string source = code_.source(is_wide);
+    const Grid grid{code_.is_scattered && rows * steps >= 1 << 20
+                        ? planner.kernels.function_with_large_l1(source)
+                        : planner.kernels.function(source),
+                    ceil_quotient(rows, threads / team), threads, 0, teams.cluster};
     return {[=, this, words = code_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
       code_.layout().fill_addresses(words, frame);
-      grid.launch(frame, {words.data(), &team, &spread});
+      grid.launch(frame, {words.data(), &teams.size, &teams.spread});
     }};
   }
 

@@ -51,7 +51,7 @@ std::string KernelStore::binary_of(const Toolchain& toolchain, const std::string
   return binary;
 }
 
-KernelStore::Loaded KernelStore::load(const std::string& binary) const {
+KernelStore::Loaded KernelStore::load(const std::string& binary, bool overlaps) const {
   if (device_ == nullptr) return {};
   const Current current(*device_);
   Handle module = nullptr;
@@ -69,8 +69,10 @@ KernelStore::Loaded KernelStore::load(const std::string& binary) const {
                                   allowed - fixed);
   // A multiprocessor changes its split between L1 and shared memory only when it is empty, so kernels that
   // are to overlap must agree on it.
-  if (gpu_.has_pdl)
+  if (overlaps) {
     driver().set_function_attribute(loaded.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
+    loaded.binary = binary;
+  }
   return loaded;
 }
 
@@ -87,13 +89,14 @@ void KernelStore::build(std::vector<std::string> sources) {
               toolchain.target, toolchain.nvrtc->version());
   std::vector<std::string> binaries(sources.size());
   in_parallel(sources.size(), [&](size_t i) { binaries[i] = binary_of(toolchain, sources[i]); });
-  for (size_t i = 0; i < sources.size(); ++i) kernels_[sources[i]] = load(binaries[i]);
+  for (size_t i = 0; i < sources.size(); ++i) kernels_[sources[i]] = load(binaries[i], gpu_.has_pdl);
 }
 
 std::vector<Owned> KernelStore::modules() {
   const std::lock_guard lock(mutex_);
   std::vector<Owned> all;
   for (const auto& [source, loaded] : kernels_) all.push_back(loaded.module);
+  for (const auto& [source, loaded] : with_large_l1_) all.push_back(loaded.module);
   return all;
 }
 
@@ -104,6 +107,14 @@ Handle KernelStore::function(const std::string& source) {
   build({source});
   lock.lock();
   return kernels_.at(source).function;
+}
+
+Handle KernelStore::function_with_large_l1(const std::string& source) {
+  const Handle usual = function(source);
+  if (!gpu_.has_pdl) return usual;
+  const std::lock_guard lock(mutex_);
+  if (!with_large_l1_.contains(source)) with_large_l1_[source] = load(kernels_.at(source).binary, false);
+  return with_large_l1_[source].function;
 }
 
 }  // namespace castiron::cuda

@@ -20,6 +20,9 @@ class KernelStore {
   // Compiles those that are new, in parallel.
   void build(std::vector<std::string> sources);
   Handle function(const std::string& source);
+  // The same kernel, with as large an L1 as its shared memory leaves. It cannot overlap its neighbours, so
+  // this is for long launches that read their data several times.
+  Handle function_with_large_l1(const std::string& source);
   // Those that it has loaded so far, for whatever may launch them after it has gone.
   std::vector<Owned> modules();
 
@@ -27,16 +30,18 @@ class KernelStore {
   struct Loaded {
     Owned module;
     Handle function = nullptr;
+    std::string binary;
   };
 
   std::string binary_of(const Toolchain& toolchain, const std::string& source) const;
-  Loaded load(const std::string& binary) const;
+  Loaded load(const std::string& binary, bool overlaps) const;
 
   const Device* device_;
   const DeviceModel& gpu_;
   const DiskCache& cache_;
   std::mutex mutex_;
   std::map<std::string, Loaded> kernels_;
+  std::map<std::string, Loaded> with_large_l1_;
 };
 
 }  // namespace castiron::cuda

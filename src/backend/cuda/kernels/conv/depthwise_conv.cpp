@@ -8,6 +8,15 @@
 namespace castiron::cuda {
 namespace {
 
+// An even number of vectors fills whole sectors. Where a warp covers all the channels, it reads whole lines
+// too.
+int slab_of(int vectors) {
+  for (int slab = 16; vectors > 32 && slab >= 8; slab -= 2) {
+    if (vectors % slab == 0) return slab;
+  }
+  return vectors;
+}
+
 class DepthwiseStep : public Step {
  public:
   DepthwiseStep(const Kernel& kernel, const Setting& setting)
@@ -24,7 +33,14 @@ class DepthwiseStep : public Step {
     };
     const int64_t vectors = product(kernel_.result.shape).evaluate(planner.binding) / epilogue_.lanes();
     const bool fills_gpu = vectors >= int64_t{512} * setting_.gpu.multiprocessors;
-    return {with(fills_gpu ? 4 : 1), with(fills_gpu ? 1 : 4)};
+    if (!fills_gpu) return {with(1), with(4)};
+    // Under a wide window, short rows go in runs of 7 if those leave no more over.
+    const auto& window = std::get<Window>(kernel_.attributes);
+    const int64_t width = kernel_.result.shape[2].evaluate(planner.binding);
+    if (window.strides[1] == 1 && window.dilations[1] == 1 && window.size[1] >= 5 && window.size[1] <= 7 &&
+        width <= 28 && round_up(width, 7) <= round_up(width, 4))
+      return {with(7), with(4), with(1)};
+    return {with(4), with(1)};
   }
 
  private:
@@ -44,7 +60,8 @@ class DepthwiseStep : public Step {
     DepthwiseParams<void> params{.threads = conv.batch * conv.output[0] *
                                             ceil_quotient(conv.output[1], pixels) * conv.channels /
                                             epilogue_.lanes(),
-                                 .channels = static_cast<int>(conv.channels)};
+                                 .channels = static_cast<int>(conv.channels),
+                                 .slab = slab_of(static_cast<int>(conv.channels / epilogue_.lanes()))};
     for (int axis = 0; axis < 2; ++axis) {
       params.input[axis] = static_cast<int>(conv.input[axis]);
       params.output[axis] = static_cast<int>(conv.output[axis]);

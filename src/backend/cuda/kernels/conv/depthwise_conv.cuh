@@ -1,5 +1,6 @@
 // Direct depthwise convolution, from registers. A thread takes one vector of channels for a run of pixels
-// along a row, so that each input and weight is loaded and converted once for all of them.
+// along a row, so that each input and weight is loaded and converted once for all of them. A block takes a
+// slab of the channels for several rows, which then find their weights and each other's inputs in L1.
 //
 // The includer defines T, pixels, the window's size, stride and dilation as (height, width), and an epilogue.
 #include "backend/cuda/kernels/conv/depthwise_params.hpp"
@@ -17,11 +18,13 @@ extern "C" __global__ void __launch_bounds__(128)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(params.taps + thread * line_elements));
   wait_for_earlier_kernels();
   if (thread >= params.threads) return;
-  const int groups = params.channels / lanes, runs = (params.output[1] + pixels - 1) / pixels;
-  const Index run = index_quotient(thread, groups), line = index_quotient(run, runs);
-  const Index image = index_quotient(line, params.output[0]);
-  const int group = thread - run * groups, first = (run - line * runs) * pixels;
-  const int top = (line - image * params.output[0]) * stride_y - params.padding[0];
+  const int slabs = params.channels / lanes / params.slab, runs = (params.output[1] + pixels - 1) / pixels;
+  const Index run = index_quotient(thread, params.slab), slab_line = index_quotient(run, runs);
+  const Index plane = index_quotient(slab_line, params.output[0]), image = index_quotient(plane, slabs);
+  const int group = (plane - image * slabs) * params.slab + (thread - run * params.slab);
+  const int first = (run - slab_line * runs) * pixels, own_y = slab_line - plane * params.output[0];
+  const Index line = image * params.output[0] + own_y;
+  const int top = own_y * stride_y - params.padding[0];
   const int left = first * stride_x - params.padding[1];
 
   Fetched fetched[pixels];

@@ -10,6 +10,7 @@ struct DepthwiseParams {
   DevicePointer<const Element> taps;  // [height][width][channel]
   int64_t threads;
   int channels;
+  int slab;  // vectors of channels that neighbouring threads take
   int input[2], output[2], padding[2];
 };
 

@@ -63,7 +63,9 @@ class GroupedConv : public Step {
     }
     const int64_t warps =
         ceil_quotient(params.pixels, GroupedConvParams::warp_pixels) * window_.groups * group_warps_;
-    const Grid grid{planner.kernels.function(source(planner.wide_indices)),
+    const bool is_long = params.pixels * product(kernel_.operands[1].shape).constant() >= 1 << 26;
+    const std::string code = source(planner.wide_indices);
+    const Grid grid{is_long ? planner.kernels.function_with_large_l1(code) : planner.kernels.function(code),
                     ceil_quotient(32 * warps, GroupedConvParams::threads), GroupedConvParams::threads};
     return {
         [=, this, words = epilogue_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
