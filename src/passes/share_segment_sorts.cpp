@@ -22,11 +22,13 @@ Value with_shared_sort(Rewriter& rewriter, Value old) {
   const std::vector<Value> operands = rewriter.inputs_of(old);
   const Shape terms = operands[1].shape();
   const Shape row = {1, terms[0]};
-  const Value order = reshape(emit(rewriter.graph(), Op::Sort, {reshape(operands[1], row)}, {}, {DType::Int64, row}), terms);
+  const Value order =
+      reshape(emit(rewriter.graph(), Op::Sort, {reshape(operands[1], row)}, {}, {DType::Int64, row}), terms);
   const auto in_order = [&](size_t i) { return gather(operands[i], {order}, terms, {.checked = false}); };
-  return segment_reduce(operands[0], old.size(0), in_order(1),
-                        {operands[2], operands.size() > 3 ? in_order(3) : order, operands.size() > 4 ? in_order(4) : Value()},
-                        {old->get<SegmentAttributes>().function, true});
+  return segment_reduce(
+      operands[0], old.size(0), in_order(1),
+      {operands[2], operands.size() > 3 ? in_order(3) : order, operands.size() > 4 ? in_order(4) : Value()},
+      {old->get<SegmentAttributes>().function, true});
 }
 
 }  // namespace

@@ -74,18 +74,50 @@ Value sink_reshape(Value x, const Shape& shape) {
   return transpose(reshape(x.input(0), permuted(shape, physical)), inverse(physical));
 }
 
-Value sink(Rewriter& rewriter, Value old) {
+bool normalises_rows(Value value) {
+  return (value.is(Op::LayerNorm) || value.is(Op::RmsNorm)) &&
+         value->get<NormAttributes>().axes == Axes{value.rank() - 1};
+}
+
+bool is_dense_layer(Value value) {
+  return (value.is(Op::MatMul) && value.input(1).rank() == 2) || value.is(Op::ScaledMatMul);
+}
+
+// By id: the norms of rows that lead to a dense layer, and the residual stream before them. These are best
+// with their last axis contiguous, so a transpose that moves it stops there.
+std::vector<bool> wanting_rows(const Graph& graph) {
+  const Uses uses(graph);
+  const size_t count = graph.nodes().size();
+  std::vector<bool> reaches_layer(count);
+  std::vector<bool> reaches_norm(count);
+  std::vector<bool> wants(count);
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    const Value value(&*node);
+    for (const Value user : uses.of(value)) {
+      if ((is_dense_layer(user) && user.input(0) == value) ||
+          (is_pointwise(user->op) && reaches_layer[user->id]))
+        reaches_layer[node->id] = true;
+      if ((is_pointwise(user->op) || normalises_rows(user)) && reaches_norm[user->id])
+        reaches_norm[node->id] = true;
+    }
+    if (normalises_rows(value) && reaches_layer[node->id]) reaches_norm[node->id] = true;
+    wants[node->id] = reaches_norm[node->id] &&
+                      (normalises_rows(value) || (is_pointwise(node->op) && !uses.is_private(value)));
+  }
+  return wants;
+}
+
+Value sink(Rewriter& rewriter, Value old, bool wants_rows) {
   if (old.is(Op::Reshape)) return sink_reshape(rewriter[old.input(0)], old.shape());
-  const bool is_dense_layer = (old.is(Op::MatMul) && old.input(1).rank() == 2) || old.is(Op::ScaledMatMul);
   const bool is_resampling = old.is(Op::Gather) && old.input(0).rank() == old.rank();
   const bool all_alike = is_pointwise(old->op) || old.is(Op::Concat);
   const bool has_axes = old.is(Op::Slice) || old.is(Op::Pad) || old.is(Op::Reduce) || old.is(Op::Softmax) ||
                         old.is(Op::LayerNorm) || old.is(Op::RmsNorm);
-  if (!is_dense_layer && !is_resampling && !all_alike && !has_axes) return {};
+  if (!is_dense_layer(old) && !is_resampling && !all_alike && !has_axes) return {};
 
   std::vector<Value> inputs = rewriter.inputs_of(old);
   const auto order = pending_order(std::span(inputs).first(all_alike ? inputs.size() : 1));
-  if (!order || (is_dense_layer && order->back() != old.rank() - 1)) return {};
+  if (!order || ((is_dense_layer(old) || wants_rows) && order->back() != old.rank() - 1)) return {};
   const Axes back = inverse(*order);
   for (size_t i = 0; i < (all_alike || is_resampling ? inputs.size() : 1); ++i)
     inputs[i] = transpose(inputs[i], back);
@@ -100,6 +132,10 @@ Value sink(Rewriter& rewriter, Value old) {
 
 }  // namespace
 
-GraphPtr sink_transposes(const Graph& graph) { return rewrite(graph, sink); }
+GraphPtr sink_transposes(const Graph& graph) {
+  const std::vector<bool> wants_rows = wanting_rows(graph);
+  return rewrite(graph,
+                 [&](Rewriter& rewriter, Value old) { return sink(rewriter, old, wants_rows[old->id]); });
+}
 
 }  // namespace castiron

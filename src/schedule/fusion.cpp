@@ -35,6 +35,31 @@ bool follows_reduction(Value value, const Dim& count, int depth = 8) {
                              [&](Value input) { return follows_reduction(input, count, depth - 1); });
 }
 
+void find_row_reductions(Value value, const Dim& count, int depth, std::vector<Value>& found) {
+  if (value.is(Op::Reduce) && value.input(0).count() == count &&
+      value->get<ReduceAttributes>().axes == Axes{value.rank() - 1} && std::ranges::count(found, value) == 0)
+    found.push_back(value);
+  if (depth == 0 || !(is_pointwise(value->op) || value.is(Op::Broadcast))) return;
+  for (const Value input : value->inputs) find_row_reductions(input, count, depth - 1, found);
+}
+
+bool reads_a_transpose(Value reduction) {
+  Value x = reduction.input(0);
+  while (x.is(Op::Cast)) x = x.input(0);
+  return x.is(Op::Transpose) && x->get<Axes>().back() != x.rank() - 1;
+}
+
+// Whether it ends an op that reduces contiguous rows twice, as a layer norm or a softmax does.
+bool follows_two_passes(Value value) {
+  std::vector<Value> found;
+  find_row_reductions(value, value.count(), 10, found);
+  return std::ranges::none_of(found, reads_a_transpose) && std::ranges::any_of(found, [&](Value one) {
+           return std::ranges::count(found, one->origin, [](Value other) { return other->origin; }) > 1;
+         });
+}
+
+bool is_long(const Dim& size) { return size.range().high >= 32; }
+
 // Whether it ends a chain of at least that many pointwise ops.
 bool ends_chain(Value value, int length) {
   value = view_base(value);
@@ -60,6 +85,7 @@ class Fuser {
     for (const Dim& position : epilogue_ != nullptr ? epilogue_->variables : index) {
       if (position.has_variables()) loop_.outer.push_back(position);
     }
+    if (!loop_.outer.empty()) last_position_ = loop_.outer.back();
     next_variable_ = epilogue_ != nullptr ? epilogue_->anchor.rank() : root_.rank();
     is_copy_ = storage_.buffer_of(root_) != buffer || root_.is(Op::Input) || is_constant(root_);
     int result = demand(root_, {index});
@@ -151,6 +177,10 @@ class Fuser {
     return convert(position(*element), DType::Int64, value.dtype());
   }
 
+  bool runs_along_rows(const Demand& wanted) const {
+    return !last_position_.has_variables() || wanted.index.back().mentions(last_position_);
+  }
+
   bool is_worth_fusing(Value value, const std::vector<Demand>& demands, bool is_exclusive) const {
     constexpr size_t instruction_limit = 800;
     if (value.is(Op::Input) || is_constant(value)) return false;
@@ -166,6 +196,11 @@ class Fuser {
       return !is_pointwise(table->op) ||
              (is_stored_anyway && (value.input(0).size(-1) == 1 || value.size(-1) == 1));
     }
+    // A kernel that makes several passes over rows reads a copy in which they are contiguous.
+    if (value.is(Op::Transpose) && value->get<Axes>().back() != value.rank() - 1 && is_long(value.size(-1)) &&
+        is_long(value.input(0).size(-1)) && !is_repeated && !loop_.inner.empty() &&
+        runs_along_rows(demands[0]) && loop_.inner.back() == last_position_ && !is_constant(view_base(value)))
+      return false;
     if (value.is(Op::Bitcast) || value->inputs.empty()) return true;
     if (is_view(value->op)) return std::ranges::none_of(demands, is_intricate, &Demand::index);
     if (loop_.code.size() > instruction_limit) return false;
@@ -176,6 +211,10 @@ class Fuser {
     if ((is_widening && !value.input(0).is(Op::Cast)) || (value.is(Op::Cast) && value.input(0).is(Op::Sizes)))
       return true;
     if (!is_exclusive || demands.size() > 2) return false;
+    // Such a kernel could not take the reductions in, and they would store more than the finished rows are.
+    if (is_pointwise(value->op) && value.rank() > 0 && is_long(value.size(-1)) && !is_repeated &&
+        (demands[0].guard != none || !runs_along_rows(demands[0])) && follows_two_passes(value))
+      return false;
     if (std::ranges::any_of(demands, &Demand::gathered))
       return value.is(Op::Pad) || value.is(Op::Cast) || value.is(Op::Gather);
     // As in a table of relative positions, which every image of a batch reads.
@@ -369,6 +408,7 @@ class Fuser {
   bool is_copy_ = false;
   int next_variable_ = 0;
   Loop loop_;
+  Dim last_position_ = 0;  // the variable along which it stores, if there is one
   std::vector<std::string> origins_;
   std::vector<int> nodes_;
   std::map<int, std::pair<Value, std::vector<Demand>>> pending_;

@@ -324,6 +324,14 @@ TEST(ReshapeConvolutions, LeavesWindowsThatOverlap) {
   EXPECT_EQ(listing(*reshape_convolutions(graph, *make_cpu_backend(1))), listing(graph));
 }
 
+TEST(SinkTransposes, StopsAtANormOfRowsBeforeADenseLayer) {
+  SmallGraph graph;
+  const Value x = transpose(-graph.input("x", {2, 8, 4}), {0, 2, 1});
+  const Value normalised = graph.add(Op::RmsNorm, {x}, NormAttributes{{2}, 0.25}, x->type);
+  graph.output(matmul(normalised, graph.named("w", {8, 3})));
+  EXPECT_EQ(listing(*sink_transposes(graph)), listing(graph));
+}
+
 void spell_segment_sums(SmallGraph& graph, int layers) {
   Value x = graph.input("x", {4, 2});
   const Value segments = graph.input("segments", {4}, DType::Int64);
