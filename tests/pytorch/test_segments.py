@@ -20,6 +20,15 @@ def every_mode(table, indices, offsets):
         F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=indices / 30),
         F.embedding_bag(indices, table, offsets, mode="mean", padding_idx=4),
         F.embedding_bag(indices, table, offsets, mode="max", padding_idx=7),
+        F.embedding_bag(indices, table, offsets, mode="mean"),
+        F.embedding_bag(indices, table, offsets, mode="max"),
+        F.embedding_bag(
+            indices,
+            table,
+            F.pad(offsets, (0, 1), value=indices.shape[0]),
+            mode="mean",
+            include_last_offset=True,
+        ),
     )
 
 

@@ -84,6 +84,13 @@ Value bag_of_each(Value offsets, const Dim& length) {
   return binary(Function::FloorDivide, iota(graph, {length}, 0), size_scalar(graph, size));
 }
 
+// As [bags, 1].
+Value bag_sizes(Value offsets, const Dim& bags, const Dim& length) {
+  const Value end = size_scalar(offsets.graph(), length);
+  const Value bounds = minimum(concat({offsets, reshape(end, {1})}, 0), end);
+  return unsqueeze(slice_exactly(bounds, 0, 1, bags) - slice_exactly(bounds, 0, 0, bags), {1});
+}
+
 Value embedding_bag(const Arguments& arguments) {
   const Value table = arguments.self();
   Graph& graph = table.graph();
@@ -108,8 +115,11 @@ Value embedding_bag(const Arguments& arguments) {
   if (mode == 0) return collect(rows, Function::Add, table.dtype());
   const DType wide = widened(table.dtype());
   const Value one = scalar(graph, wide, 1);
+  const auto padding = uniform_value(arguments.tensor("padding_idx"));
   const Value counts =
-      collect({reshape(one, {1, 1}), minimum(picks, size_scalar(graph, 0))}, Function::Add, wide);
+      padding && padding->integer() < 0
+          ? cast(bag_sizes(offsets, bags, indices.size(0)), wide)
+          : collect({reshape(one, {1, 1}), minimum(picks, size_scalar(graph, 0))}, Function::Add, wide);
   if (mode == 1) return cast(collect(rows, Function::Add, wide) / maximum(counts, one), table.dtype());
   return select(less(counts, one), scalar_like(table, 0), collect(rows, Function::Maximum, table.dtype()));
 }
