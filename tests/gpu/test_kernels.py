@@ -60,6 +60,14 @@ def warp(channels, *sizes):
     ]
 
 
+def warp_of_a_photograph():
+    """The three channels are neighbours in the image and in the mean, but no vector has that size."""
+    text = """g (float[N,9,11,3] x, float[N,H,W,2] grid) => (float[N,3,H,W] y) {
+        planes = Transpose<perm=[0,3,1,2]>(x)  warped = GridSample(planes, grid)  y = Sub(warped, mean) }"""
+    [feed] = warp(3, (2, 3, 17, 70))[1]
+    return model(text, mean=normal(1)(1, 3, 1, 1)), [feed | {"x": normal(7)(2, 9, 11, 3)}]
+
+
 RAGGED = ((1, 1, 1), (2, 3, 5), (3, 1001, 3), (2, 3, 1001), (2, 131, 70))
 
 LARGE = {
@@ -68,6 +76,7 @@ LARGE = {
     "transpose_of_pairs": (transposed_pairs, *RAGGED),
     "warp_of_any_channels": (warp, "C", (1, 1, 1, 1), (2, 5, 17, 70), (1, 19, 3, 301)),
     "warp_of_three_channels": (warp, 3, (2, 3, 17, 70)),
+    "warp_of_a_photograph": (warp_of_a_photograph,),
     "warp_of_aligned_channels": (warp, 16, (2, 16, 17, 70)),
     "rows_of_every_length": (
         of_free_sizes,
@@ -149,6 +158,32 @@ LARGE = {
     "grouped_pixels": (convolution, 384, 384, (1, 1), "group=24", ((3, (14, 15)),)),
     "narrow_volume": (convolution, 32, 24, (3, 3, 5), "pads=[1,1,2,1,1,2]", ((2, (20, 30, 41)),)),
     "grouped": (convolution, 72, 168, (3, 3), "group=3, pads=[1,1,1,1], strides=[2,1]", ((5, (57, 30)),)),
+    "wide_groups": (convolution, 256, 384, (3, 3), "group=2, pads=[1,1,1,1]", ((1, (7, 5)), (9, (28, 27)))),
+    "wide_groups_strided": (
+        convolution,
+        192,
+        96,
+        (3, 2),
+        "group=3, strides=[2,2]",
+        ((1, (3, 2)), (20, (57, 56))),
+    ),
+    "wide_groups_of_pixels": (
+        convolution,
+        768,
+        768,
+        (1, 1),
+        "group=4",
+        ((1, (1, 5)), (16, (1, 130)), (40, (9, 99))),
+    ),
+    "groups_of_32": (convolution, 64, 128, (3, 3), "group=2, pads=[1,1,1,1]", ((1, (2, 3)), (16, (56, 55)))),
+    "groups_of_32_strided": (
+        convolution,
+        256,
+        256,
+        (3, 3),
+        "group=8, strides=[2,2]",
+        ((1, (3, 3)), (16, (29, 28))),
+    ),
     "grouped_volume": (convolution, 48, 20, (3, 2, 3), "group=4, pads=[1,0,1,1,1,0]", ((2, (9, 10, 31)),)),
     "volume": (convolution, 72, 96, (3, 3, 3), "pads=[1,1,1,1,1,1]", ((1, (3, 7, 7)), (3, (17, 20, 19)))),
     "volume_beyond_tma": (convolution, 64, 8, (3, 1, 3), "dilations=[17,1,1]", ((2, (40, 5, 9)),)),
@@ -214,3 +249,14 @@ def test_many_integers_meet_in_few_bins(reduction, combine):
         combine.at(expected, bins, terms)
         np.testing.assert_array_equal(engine(x, bins, terms), expected)
     assert "segment_reduce" in engine.report.kernel_kinds
+
+
+def test_a_nan_stays_in_its_own_group():
+    graph, [feed] = convolution(96, 96, (3, 3), "group=3, pads=[1,1,1,1]", ((4, (30, 30)),))
+    feed["x"][:, 32:64] = np.nan
+    y = castiron.compile(graph, device="cuda", precision="fp16").run(feed)["y"]
+    assert (
+        np.isnan(y).all((0, 2, 3)).tolist()
+        == np.isnan(y).any((0, 2, 3)).tolist()
+        == [False] * 32 + [True] * 32 + [False] * 32
+    )

@@ -69,6 +69,7 @@ using Word = typename Choose<
 template <class T, int Count>
 struct Pack {
   static constexpr int bytes = Count * sizeof(Stored<T>);
+  static_assert(bytes % 16 == 0 || (bytes & (bytes - 1)) == 0);
   static constexpr int word_count = (bytes + 15) / 16;
   Word<bytes> words[word_count];
 

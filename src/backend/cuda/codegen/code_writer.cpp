@@ -287,7 +287,7 @@ Dim CodeWriter::in_lane(const Dim& expression, int lane) const {
 // One vector access serves if the lanes are neighbours, and the first is aligned to them all.
 CodeWriter::Access CodeWriter::access(const Dim& offset) {
   const Dim first = in_lane(offset, 0);
-  Access result{{}, width_ > 1 && first.divisor() % width_ == 0};
+  Access result{{}, width_ > 1 && std::has_single_bit<unsigned>(width_) && first.divisor() % width_ == 0};
   for (int lane = 0; lane < width_; ++lane) {
     const Dim own = in_lane(offset, lane);
     result.offsets.push_back(index(own, lane));

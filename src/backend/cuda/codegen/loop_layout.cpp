@@ -58,8 +58,8 @@ std::optional<size_t> sliding_variable(const Loop& loop) {
   return std::nullopt;
 }
 
-// For a map: the variable along which a load is contiguous, where it strides along the last. The two parts of a
-// complex number count as one element.
+// For a map: the variable along which a load is contiguous, where it strides along the last. The two parts of
+// a complex number count as one element.
 std::optional<size_t> transposed_variable(const Loop& loop, const Dim& lane, int width) {
   const Dim& last = loop.outer.back();
   if (is_below(extent_of(last), int64_t{8} * width)) return std::nullopt;
@@ -70,21 +70,26 @@ std::optional<size_t> transposed_variable(const Loop& loop, const Dim& lane, int
     const Dim across_eight = index.substitute(last, 8) - index.substitute(last, 0);
     if (is_below(strides.back(), 8) && (across_eight.has_variables() || is_below(across_eight, 64))) continue;
     for (size_t i = 0; i + 1 < strides.size(); ++i) {
-      if ((strides[i] == 1 || strides[i] == 2) && loop.outer[i] != lane && !is_below(extent_of(loop.outer[i]), 8)) return i;
+      if ((strides[i] == 1 || strides[i] == 2) && loop.outer[i] != lane &&
+          !is_below(extent_of(loop.outer[i]), 8))
+        return i;
     }
   }
   return std::nullopt;
 }
 
-// For a map that spends most of its work on where to gather from: a variable that those places do not depend on,
-// as an image's channels are in grid_sample.
+// For a map that spends most of its work on where to gather from: a variable that those places do not depend
+// on, as an image's channels are in grid_sample.
 std::optional<Dim> sharing_variable(const Loop& loop) {
   if (!gathers(loop)) return std::nullopt;
-  const auto work_along = [&](const Dim& variable) { return std::ranges::count(varies_with(loop, {variable}), true); };
+  const auto work_along = [&](const Dim& variable) {
+    return std::ranges::count(varies_with(loop, {variable}), true);
+  };
   const auto usual = work_along(loop.outer.back());
   if (usual < 24) return std::nullopt;
   for (size_t i = loop.outer.size() - 1; i-- > 0;) {
-    if (!is_below(extent_of(loop.outer[i]), 2) && 2 * work_along(loop.outer[i]) <= usual) return loop.outer[i];
+    if (!is_below(extent_of(loop.outer[i]), 2) && 2 * work_along(loop.outer[i]) <= usual)
+      return loop.outer[i];
   }
   return std::nullopt;
 }
@@ -116,7 +121,8 @@ LoopLayout lay_out(Loop given) {
     return layout;
   }
   // Where a thread takes a whole row, as of a complex number, neighbours differ in the variable before.
-  if (extent_of(layout.lane) == layout.width) std::rotate(loop.outer.begin(), loop.outer.end() - 1, loop.outer.end());
+  if (extent_of(layout.lane) == layout.width)
+    std::rotate(loop.outer.begin(), loop.outer.end() - 1, loop.outer.end());
   layout.transposed = transposed_variable(loop, layout.lane, layout.width);
   return layout;
 }

@@ -5,8 +5,8 @@
 namespace castiron::cuda {
 namespace {
 
-// Long columns that take many microseconds, as in a pool over whole images. Every thread ends by joining a vector of
-// totals, so one wave of large blocks is best, and clusters pack well only into half of the GPU.
+// Long columns that take many microseconds, as in a pool over whole images. Every thread ends by joining a
+// vector of totals, so one wave of large blocks is best, and clusters pack well only into half of the GPU.
 Teams for_long_columns(const ReductionSizes& job, int64_t processors) {
   Teams teams{.spread = job.rows / 8 < processors / 2 ? 4 : 8};
   const int64_t runs = ceil_quotient(job.rows, teams.spread);
@@ -24,9 +24,11 @@ Teams choose_teams(const ReductionSizes& job, const DeviceModel& gpu) {
   int spread = by_columns ? 8 : 1;
   // Clusters take longer to start and to join than a round of loads.
   const bool may_cluster = gpu.has_clusters && steps * spread >= 12000;
-  if (may_cluster && by_columns && has_vectors && rows * steps >= 1 << 19 && rows >= 32 && rows <= 8 * processors)
+  if (may_cluster && by_columns && has_vectors && rows * steps >= 1 << 19 && rows >= 32 &&
+      rows <= 8 * processors)
     return for_long_columns(job, processors);
-  while (spread > (may_cluster ? 2 : 1) && rows * (may_cluster ? 8 : 1) / spread < processors / 2 && steps > 32)
+  while (spread > (may_cluster ? 2 : 1) && rows * (may_cluster ? 8 : 1) / spread < processors / 2 &&
+         steps > 32)
     spread /= 2;
   int team = 1;
   int64_t cluster = 1;
@@ -38,7 +40,8 @@ Teams choose_teams(const ReductionSizes& job, const DeviceModel& gpu) {
   // Teams grow until the GPU is full. Those that reduce a row go on until they read whole cache lines or
   // take it in one round, and until the rows that are under way stay in L2 from one pass to the next.
   while (team * spread < (cluster > 1 || by_columns ? 512 : 1024) && team * cluster * least_steps < steps &&
-         (rows * team * cluster < 1024 * processors || (!by_columns && team < 32 && team * round_steps < steps) ||
+         (rows * team * cluster < 1024 * processors ||
+          (!by_columns && team < 32 && team * round_steps < steps) ||
           steps * reread_bytes > 192 * cluster * team || (cluster > 1 && team * spread < 256))) {
     team *= 2;
   }

@@ -85,7 +85,7 @@ class GroupedConv : public Step {
   EpilogueCode epilogue_;
 };
 
-// cuDNN is quicker for wide groups that fill its tiles, and has kernels of its own for square groups of a
+// A GEMM is quicker for wide groups that fill its tiles. cuDNN has kernels of its own for square groups of a
 // power of two, unless their window is one pixel. Long windows are left to a batched matmul.
 bool accepts(const Node& node, const DeviceModel& /*gpu*/) {
   if (!(is_image_conv(node) || is_volume_conv(node)) || !is_half(node.type.dtype)) return false;

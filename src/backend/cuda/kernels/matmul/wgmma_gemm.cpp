@@ -28,6 +28,19 @@ int narrow(int64_t number) { return static_cast<int>(number); }
 bool is_conv(const Kernel& kernel) { return std::holds_alternative<Window>(kernel.attributes); }
 int64_t elements_in_unit(const Kernel& kernel) { return 2 / byte_width(kernel.operand_dtype); }
 
+int64_t conv_groups(const Kernel& kernel) {
+  return is_conv(kernel) ? std::get<Window>(kernel.attributes).groups : 1;
+}
+
+// Whether each tile can lie in one of a convolution's groups, and no MMA reach into the next group's
+// channels.
+bool has_wide_groups(const Kernel& kernel) {
+  if (kernel.anchor != Op::Conv || !is_half(kernel.dtype) || kernel.result.shape.size() != 4) return false;
+  const int64_t channels = kernel.operands[1].shape.back().constant();
+  const int64_t filters = kernel.result.shape.back().constant() / conv_groups(kernel);
+  return (channels == 32 || channels % 64 == 0) && filters % weight_column_group == 0;
+}
+
 // Row 8q + 2t + e of each group of 32 lands at 8t + 2q + e, which is where thread q of a quad finds it in
 // wgmma's result.
 TensorMap weights_map(Address address, uint64_t columns, uint64_t depth, unsigned box_columns) {
@@ -57,10 +70,10 @@ bool can_share_taps(const Kernel& kernel) {
   if (window == nullptr || extent_of(kernel.loop.inner[0]).divisor() % 8 != 0) return false;
   const int64_t taps = window->size.back();
   const bool is_padded = window->padding.back().is_constant() && window->padding.back().constant() > 0;
-  const int64_t channels = kernel.operands[0].shape.back().divisor() / elements_in_unit(kernel);
+  const int64_t channels = kernel.operands[1].shape.back().divisor() / elements_in_unit(kernel);
   return taps > 1 && taps <= 13 && window->strides.back() == 1 &&
          (taps - 1) * window->dilations.back() <= 64 &&
-         (is_padded || channels % 64 == 0 || taps * channels > 128);
+         (is_padded || window->groups > 1 || channels % 64 == 0 || taps * channels > 128);
 }
 
 class WgmmaGemm : public Step {
@@ -149,6 +162,7 @@ struct WgmmaGemm::Sizes {
 };
 
 bool WgmmaGemm::suits(const Kernel& kernel, const Setting& setting) {
+  if (conv_groups(kernel) > 1) return has_wide_groups(kernel);
   if (!has_aligned_operands(kernel, setting.program)) return false;
   const View& a = kernel.operands[0];
   const View& b = kernel.operands[1];
@@ -185,6 +199,12 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
         std::ranges::any_of(kernel.loop.outer,
                             [&](const Dim& row) { return instruction.index.mentions(row); });
   }
+  if (conv_groups(kernel) > 1) {
+    const int64_t channels = kernel.operands[1].shape.back().constant();
+    work_.group_columns = work_.columns / conv_groups(kernel);
+    work_.slices = channels == 32 ? 2 : 4;
+    work_.steps = depth_ / channels * ceil_quotient(channels, 64);
+  }
   if (can_share_taps(kernel)) {
     const auto& window = std::get<Window>(kernel.attributes);
     const int64_t channels = kernel.operands[1].shape.back().constant() / elements_in_unit(kernel);
@@ -200,7 +220,7 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
   shapes_ = setting.options.tune ? tile_shapes(work_) : winning_shapes(work_, counts, setting.gpu);
   // Some sizes suit no tile whose taps share a step.
   if (std::ranges::count(shapes_, 1, &TileShape::taps) == 0)
-    shapes_.push_back({128, work_.columns > 32 ? 64 : 32});
+    shapes_.push_back({128, work_.columns > 32 && work_.group_columns % 64 == 0 ? 64 : 32});
   for (const TileShape tile : shapes_) sources_.push_back(source(tile, false));
   // cuBLASLt is far slower where the result's rows are not aligned.
   if (kernel.anchor == Op::MatMul && epilogue_.lanes() == 8) {
@@ -220,13 +240,14 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
 
 std::string WgmmaGemm::source(TileShape tile, bool wide_indices) const {
   return text(
-      "{}{}{}using Sum = {};\nconstexpr int window_axes = {}, group_count = {}, slices = "
+      "{}{}{}using Sum = {};\nconstexpr int window_axes = {}, group_count = {}, group_columns = {}, slices = "
       "{};\nconstexpr bool shifts_last_tile = {};\n"
       "#include \"backend/cuda/kernels/matmul/wgmma_gemm.cuh\"\n",
       tile.definitions(), epilogue_.source(wide_indices),
       wgmma_function("multiply", types_, tile.columns, LeftOperand::Shared),
       is_integer(types_.a) ? "int" : "float", work_.is_conv ? kernel_.result.shape.size() - 2 : 0,
-      work_.groups, tile.taps > 1 ? work_.slices : 4, shifts_last_tile());
+      work_.groups, work_.group_columns, tile.taps > 1 || work_.group_columns > 0 ? work_.slices : 4,
+      shifts_last_tile());
 }
 
 WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
@@ -245,8 +266,8 @@ WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
   if (conv.depth) sizes.a_strides[3] = sizes.a_strides[2] * conv.depth->input;
   // With no padding at the sides, a window's row is contiguous, so few channels can fill a step as one wide
   // pixel.
-  if (work_.taps == 1 && conv.channels % 64 != 0 && conv.dilations[1] == 1 && conv.padding[1] == 0 &&
-      conv.padding_after(1) <= 0) {
+  if (conv.groups == 1 && work_.taps == 1 && conv.channels % 64 != 0 && conv.dilations[1] == 1 &&
+      conv.padding[1] == 0 && conv.padding_after(1) <= 0) {
     conv.channels *= conv.size[1];
     conv.input[1] -= conv.size[1] - 1;
     conv.size[1] = 1;
@@ -256,7 +277,7 @@ WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
   if (work_.taps > 1) sizes.work.growth = growth_at(conv.output[1]);
   sizes.axes = conv.axes();
   std::ranges::reverse(sizes.axes);
-  sizes.work.steps = ceil_quotient(conv.channels, 64);
+  sizes.work.steps = ceil_quotient(conv.channels / conv.groups, 64);
   for (const Geometry::Axis& axis : sizes.axes) sizes.work.steps *= axis.size;
   return sizes;
 }
@@ -298,7 +319,7 @@ Launch WgmmaGemm::plan(const Planner& planner, const Sizes& sizes, const Tiling&
                      .is_short = is_between_gemms_ && 2 * blocks <= setting_.gpu.multiprocessors ? 1 : 0,
                      .backwards = (position_ + 1) % 2,
                      .has_constant_weights = setting_.is_constant(kernel_.operands[1].buffer) ? 1 : 0,
-                     .channels = narrow(conv.channels)};
+                     .channels = work_.is_conv ? narrow(conv.channels / conv.groups) : 0};
   for (size_t i = 0; i < sizes.axes.size(); ++i) {
     const Geometry::Axis& axis = sizes.axes[i];
     params.window[i] = narrow(axis.size);

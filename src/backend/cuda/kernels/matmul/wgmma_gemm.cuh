@@ -8,12 +8,13 @@
 // split K of one tile, or multicast the weights of two large ones.
 //
 // A convolution's `taps` along a line may share a step. The rows are then the pixels of padded lines, each
-// tap reads them from a later start, and those that lie beyond a line's results are not stored.
+// tap reads them from a later start, and those that lie beyond a line's results are not stored. In a grouped
+// convolution, a tile reads only its own group's channels.
 //
 // The includer defines tile_rows, tile_columns, teams, taps, reach, slices (of 32 bytes, along a step), Sum,
 // promotes, slabs (of 64 rows, for each warpgroup), can_split, joins_in_ring, can_pair, borrows_registers,
-// spare_registers, most_threads, window_axes, group_count, shifts_last_tile, multiply(), and the epilogue:
-// lanes (8, 4 or 1), Fetched and its two parts, their fetches, and finish().
+// spare_registers, most_threads, window_axes, group_count, group_columns, shifts_last_tile, multiply(), and
+// the epilogue: lanes (8, 4 or 1), Fetched and its two parts, their fetches, and finish().
 
 constexpr int team_warps = tile_rows / slabs / 16;
 

@@ -21,7 +21,7 @@ struct WgmmaParams {
   // For a grouped matmul, whose row tiles are only known on the device.
   DevicePointer<const int64_t> group_ends;
   // For a convolution. Lists are (width, height, maybe depth), as TMA has them.
-  int channels;
+  int channels;  // of a group
   int window[3], output[3], strides[3], padding[3], dilations[3];
 };
 

@@ -134,9 +134,11 @@ struct Depth {
 // Where a tile's rows start in the left operand.
 struct Rows {
   int row, image = 0, x = 0, y = 0, z = 0;
+  int first_channel = 0;
 
-  __forceinline__ Rows(const WgmmaParams& params, int first) : row(first) {
+  __forceinline__ Rows(const WgmmaParams& params, const Tile& tile) : row(tile.row) {
     if (!is_conv) return;
+    if constexpr (group_columns > 0) first_channel = tile.column / max(group_columns, 1) * params.channels;
     const u32 line = u32(row) / params.output[0];
     image = line / params.output[1];
     x = (row - line * params.output[0]) * params.strides[0] - params.padding[0];
@@ -161,7 +163,7 @@ struct Rows {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, "
           "{%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(ring.tile()),
-          "l"(&map), "r"(ring.full()), "r"(depth.channel), "r"(x), "r"(y), "r"(image),
+          "l"(&map), "r"(ring.full()), "r"(first_channel + depth.channel), "r"(x), "r"(y), "r"(image),
           "h"(u16(depth.tap_x * params.dilations[0])), "h"(u16(depth.tap_y * params.dilations[1]))
           : "memory");
     } else {
@@ -222,7 +224,7 @@ __forceinline__ void produce(const TensorMap& a, const WeightMaps& b, const Wgmm
   if (is_grouped && blockIdx.x >= tile_count(params)) return;
   prefetch_map(a);
   Tile tile(params, blockIdx.x);
-  Rows rows(params, tile.row);
+  Rows rows(params, tile);
   const Depth start(params, first);
   int early = params.has_constant_weights ? min(steps, params.stages) : 0;
   if (early == 0) prefetch_map(b.whole);
@@ -252,7 +254,7 @@ __forceinline__ void produce(const TensorMap& a, const WeightMaps& b, const Wgmm
     }
     if ((index += gridDim.x) >= tile_count(params)) break;
     tile = Tile(params, index);
-    rows = Rows(params, tile.row);
+    rows = Rows(params, tile);
   }
   prefetch_next_weights(params);
   // The other block's consumers signal our barriers, so this block must outlive their last steps.

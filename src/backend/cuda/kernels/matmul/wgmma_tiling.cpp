@@ -77,7 +77,7 @@ std::vector<TileShape> tile_shapes(const GemmWork& work) {
   const auto fits = [&](int64_t width) { return round_up(columns, width) * 8 <= columns * 9; };
   std::vector<TileShape> shapes;
   const auto offer = [&](TileShape tile, bool is_useful) {
-    if (is_useful) shapes.push_back(tile);
+    if (is_useful && work.group_columns % tile.columns == 0) shapes.push_back(tile);
   };
   if (work.promotes) {
     for (const auto& [rows, width] : {std::pair(64, 32), {64, 64}, {128, 64}, {128, 128}, {128, 192}})
@@ -85,7 +85,8 @@ std::vector<TileShape> tile_shapes(const GemmWork& work) {
     return shapes;
   }
   offer({64, 32}, true);
-  offer({128, 32}, columns <= 32);
+  const bool is_narrow = columns <= 32 || work.group_columns % 64 != 0;
+  offer({128, 32}, is_narrow);
   offer({64, 64}, columns > 32);
   offer({128, 64}, columns > 32);
   // Without aligned rows, the epilogue needs more registers than these leave.
@@ -95,7 +96,7 @@ std::vector<TileShape> tile_shapes(const GemmWork& work) {
   if (work.taps > 1) {
     const auto has_room = [&](int64_t width) { return columns > width / 2 && work.taps * width <= 384; };
     offer({64, 32, 1, work.taps, work.reach}, true);
-    offer({128, 32, 1, work.taps, work.reach}, columns <= 32);
+    offer({128, 32, 1, work.taps, work.reach}, is_narrow);
     offer({128, 32, 2, work.taps, work.reach}, work.taps > 3);
     offer({64, 64, 1, work.taps, work.reach}, has_room(64) && work.taps <= 3);
     offer({128, 64, 2, work.taps, work.reach}, has_room(64));

@@ -72,6 +72,7 @@ struct GemmWork {
   double growth = 1;
   bool promotes = false;  // as in TileShape
   bool stores_bytes = false;
+  int64_t group_columns = 0;  // of a grouped convolution, whose tiles each lie in one group
 };
 
 struct Tiling {

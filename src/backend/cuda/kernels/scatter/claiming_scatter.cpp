@@ -9,7 +9,8 @@ namespace castiron::cuda {
 namespace {
 
 constexpr const char* source =
-    "#include \"backend/cuda/codegen/scalar.cuh\"\n#include \"backend/cuda/kernels/scatter/claiming_scatter.cuh\"\n";
+    "#include \"backend/cuda/codegen/scalar.cuh\"\n#include "
+    "\"backend/cuda/kernels/scatter/claiming_scatter.cuh\"\n";
 
 class ClaimingScatter : public Step {
  public:
@@ -61,7 +62,8 @@ class ClaimingScatter : public Step {
     const Handle function = planner.kernels.function(source);
     const auto enqueue = [=, this](const Frame& frame) {
       const auto run = [&](ClaimingPass pass) { launch(function, sizes, frame, pass); };
-      const bool is_in_place = frame.buffers[kernel_.operands[0].buffer] == frame.buffers[kernel_.result.buffer];
+      const bool is_in_place =
+          frame.buffers[kernel_.operands[0].buffer] == frame.buffers[kernel_.result.buffer];
       if (!is_in_place) run(ClaimingPass::Copy);
       run(ClaimingPass::Offer);
       run(ClaimingPass::Claim);

@@ -23,7 +23,8 @@ __forceinline__ void move_word(const ClaimingParams& params, i64 item) {
   } else if (params.pass == ClaimingPass::Undo) {
     *place = log[item];  // the updates of one row have logged the same bits
   } else {
-    const W word = *(params.pass == ClaimingPass::DryRun ? place : static_cast<const W*>(params.updates) + item);
+    const W word =
+        *(params.pass == ClaimingPass::DryRun ? place : static_cast<const W*>(params.updates) + item);
     if (params.claims[row] == update) *place = word;
   }
 }
