@@ -175,7 +175,7 @@ LARGE = {
         "group=4",
         ((1, (1, 5)), (16, (1, 130)), (40, (9, 99))),
     ),
-    "groups_of_32": (convolution, 64, 128, (3, 3), "group=2, pads=[1,1,1,1]", ((1, (2, 3)), (16, (56, 55)))),
+    "groups_of_32": (convolution, 64, 64, (3, 3), "group=2, pads=[1,1,1,1]", ((1, (2, 3)), (16, (56, 55)))),
     "groups_of_32_strided": (
         convolution,
         256,

@@ -84,3 +84,11 @@ def test_messages_are_summed_without_being_stored(spelling, device):
     with pytest.raises(castiron.InputError, match=r"out of range for an axis of size 11, in node 'index'"):
         engine(*moved((x, sources + 11, targets, weights), device))
         engine.synchronize()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_mean_refuses_offsets_that_descend(device):
+    table, indices, offsets = bags(0, 1, 3, count=6)
+    engine = check(lambda t, i, o: F.embedding_bag(i, t, o, mode="mean"), [(table, indices, offsets)], device)
+    with pytest.raises(castiron.InputError, match="out of range"):
+        engine(table.numpy(), indices.numpy(), offsets[[0, 2, 1]].numpy())

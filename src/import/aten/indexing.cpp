@@ -84,11 +84,12 @@ Value bag_of_each(Value offsets, const Dim& length) {
   return binary(Function::FloorDivide, iota(graph, {length}, 0), size_scalar(graph, size));
 }
 
-// As [bags, 1].
+// As [bags, 1]. Offsets that descend are an InputError.
 Value bag_sizes(Value offsets, const Dim& bags, const Dim& length) {
   const Value end = size_scalar(offsets.graph(), length);
   const Value bounds = minimum(concat({offsets, reshape(end, {1})}, 0), end);
-  return unsqueeze(slice_exactly(bounds, 0, 1, bags) - slice_exactly(bounds, 0, 0, bags), {1});
+  const Value sizes = slice_exactly(bounds, 0, 1, bags) - slice_exactly(bounds, 0, 0, bags);
+  return unsqueeze(checked_positions(from_the_front(sizes, length + 1), length + 1), {1});
 }
 
 Value embedding_bag(const Arguments& arguments) {
