@@ -180,7 +180,8 @@ def test_the_last_update_of_a_row_stays(element, start, device):
 
 
 def test_layers_with_the_same_segments_take_in_their_terms_in_order(device):
-    text = """g (float[S,W] x, int64[N,1] rows, int64[N] picks, float[N,1] weights, float[N,W] terms) => (float[S,W] y) {
+    text = """g (float[S,W] x, int64[N,1] rows, int64[N] picks, float[N,1] weights, float[N,W] terms)
+    => (float[S,W] y) {
         start = Abs(x)
         first = ScatterND<reduction="add">(start, rows, terms)
         picked = Gather(first, picks)

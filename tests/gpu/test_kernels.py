@@ -50,9 +50,8 @@ def transposed_pairs(*shapes):
 
 def warp(channels, *sizes):
     """`sizes` are the batch, the channels and the result's height and width."""
-    m = model(
-        f"g (float[N,{channels},9,11] x, float[N,H,W,2] grid) => (float[N,?,H,W] y) {{ y = GridSample(x, grid) }}"
-    )
+    m = model(f"""g (float[N,{channels},9,11] x, float[N,H,W,2] grid) => (float[N,?,H,W] y) {{
+        y = GridSample(x, grid) }}""")
     steps = np.random.default_rng(0).integers  # of sizes that halves hold exactly
     return m, [
         {"x": normal(7)(n, c, 9, 11), "grid": steps(-20, 20, (n, h, w, 2)).astype(np.float32) / 16}
