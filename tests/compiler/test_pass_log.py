@@ -29,7 +29,7 @@ def dumps(level, folder):
 def test_the_ir_is_logged_after_each_pass(tmp_path):
     after = dumps("passes", tmp_path)
     declared = set(re.findall(r"^GraphPtr (\w+)\(", PASSES.read_text(), re.MULTILINE))
-    assert declared - set(after) == {"reduce_precision"}
+    assert declared - set(after) == {"reduce_precision", "share_segment_sorts"}  # for halves, and for a GPU
     assert "= sigmoid(" in after["lower_narrow_types"] and "silu" not in after["lower_narrow_types"]
     assert "= silu(" in after["recognise_activations"] and "= sigmoid(" not in after["recognise_activations"]
 
