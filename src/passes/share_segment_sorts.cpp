@@ -3,8 +3,8 @@
 
 #include "builder/gather.hpp"
 #include "builder/movement.hpp"
-#include "builder/pointwise.hpp"
 #include "builder/segments.hpp"
+#include "builder/sort.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
 
@@ -21,9 +21,7 @@ Value with_shared_sort(Rewriter& rewriter, Value old) {
   if (std::ranges::count_if(rewriter.uses().of(old.input(1)), shares) < 2) return {};
   const std::vector<Value> operands = rewriter.inputs_of(old);
   const Shape terms = operands[1].shape();
-  const Shape row = {1, terms[0]};
-  const Value order =
-      reshape(emit(rewriter.graph(), Op::Sort, {reshape(operands[1], row)}, {}, {DType::Int64, row}), terms);
+  const Value order = reshape(arg_sort_by_keys(reshape(operands[1], {1, terms[0]}), false, terms[0]), terms);
   const auto in_order = [&](size_t i) { return gather(operands[i], {order}, terms, {.checked = false}); };
   return segment_reduce(
       operands[0], old.size(0), in_order(1),

@@ -43,10 +43,14 @@ void find_row_reductions(Value value, const Dim& count, int depth, std::vector<V
   for (const Value input : value->inputs) find_row_reductions(input, count, depth - 1, found);
 }
 
+bool moves_last_axis(Value value) {
+  return value.is(Op::Transpose) && value->get<Axes>().back() != value.rank() - 1;
+}
+
 bool reads_a_transpose(Value reduction) {
   Value x = reduction.input(0);
   while (x.is(Op::Cast)) x = x.input(0);
-  return x.is(Op::Transpose) && x->get<Axes>().back() != x.rank() - 1;
+  return moves_last_axis(x);
 }
 
 // Whether it ends an op that reduces contiguous rows twice, as a layer norm or a softmax does.
@@ -189,17 +193,16 @@ class Fuser {
     });
     // A table that several kernels read many times over, as rotary embeddings are, is stored the way they
     // read.
-    if (value.is(Op::Transpose) && is_repeated && !is_exclusive &&
-        value->get<Axes>().back() != value.rank() - 1) {
+    if (moves_last_axis(value) && is_repeated && !is_exclusive) {
       const Value table = view_base(value);
       const bool is_stored_anyway = storage_.is_stored(table) || !uses_.is_private(table);
       return !is_pointwise(table->op) ||
              (is_stored_anyway && (value.input(0).size(-1) == 1 || value.size(-1) == 1));
     }
     // A kernel that makes several passes over rows reads a copy in which they are contiguous.
-    if (value.is(Op::Transpose) && value->get<Axes>().back() != value.rank() - 1 && is_long(value.size(-1)) &&
-        is_long(value.input(0).size(-1)) && !is_repeated && !loop_.inner.empty() &&
-        runs_along_rows(demands[0]) && loop_.inner.back() == last_position_ && !is_constant(view_base(value)))
+    if (moves_last_axis(value) && is_long(value.size(-1)) && is_long(value.input(0).size(-1)) &&
+        !is_repeated && !loop_.inner.empty() && runs_along_rows(demands[0]) &&
+        loop_.inner.back() == last_position_ && !is_constant(view_base(value)))
       return false;
     if (value.is(Op::Bitcast) || value->inputs.empty()) return true;
     if (is_view(value->op)) return std::ranges::none_of(demands, is_intricate, &Demand::index);
