@@ -255,6 +255,16 @@ bool is_well_typed_recurrent(const Node& node) {
          (in.size() == layer.lengths_operand() || in.back()->type == Type{DType::Int64, {shape[1]}});
 }
 
+bool is_well_typed_nms(const Node& node) {
+  const std::vector<Value>& in = node.inputs;
+  const auto& [dtype, shape] = node.type;
+  if (in.size() < 3 || in.size() > 4 || in[0].rank() != 3 || shape.size() != 2) return false;
+  const Dim& count = in[0].size(1);
+  return dtype == DType::Int32 && in[0]->type == Type{DType::Float32, {in[0].size(0), count, 4}} &&
+         in[1]->type == Type{DType::Int32, {shape[0], count}} && in[2]->type == Type{DType::Float32, {1}} &&
+         (in.size() == 3 || in[3]->type == Type{DType::Int64, {in[0].size(0), count}});
+}
+
 bool is_well_typed_roi_align(const Node& node) {
   const std::vector<Value>& in = node.inputs;
   const auto& [dtype, shape] = node.type;
@@ -381,6 +391,7 @@ constexpr OpInfo op_table[] = {
     {Op::Scatter, "scatter", OpClass::Ordered, of_operand, is_well_typed_scatter},
     {Op::Recurrent, "recurrent", OpClass::Ordered, of_operand, is_well_typed_recurrent},
     {Op::RoiAlign, "roi_align", OpClass::Ordered, of_operand, is_well_typed_roi_align},
+    {Op::Nms, "nms", OpClass::Ordered, own, is_well_typed_nms},
     {Op::MatMul, "matmul", OpClass::Primitive, of_operand, is_well_typed_matmul},
     {Op::Conv, "conv", OpClass::Primitive, of_operand, is_well_typed_window},
     {Op::Pool, "pool", OpClass::Primitive, of_operand, is_well_typed_window},

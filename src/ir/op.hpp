@@ -52,6 +52,12 @@ enum class Op : uint8_t {
   // and width in the widened dtype, int64 images [boxes] that are in range) to [boxes, rows, columns,
   // channels].
   RoiAlign,
+  // Greedy non-maximum suppression. (float32 boxes [sets, count, 4] as two opposite corners, int32 keys
+  // [lists, count], a float32 overlap [1]; maybe int64 groups [sets, count]). Neighbouring lists share a set.
+  // Boxes are taken stably in the order of their keys, but never with the key INT32_MAX. One is kept unless
+  // its intersection over union with a kept one of its group is above the overlap. The int32 positions
+  // [lists, room] of the first that are kept, and then -1.
+  Nms,
   MatMul,  // [..., m, k] by [k, n], or by [..., k, n] with the same leading axes
   Conv,    // Window. [batch, space..., channels] by [filters, window..., channels / groups]
   Pool,    // Window. Sums or maxima over [batch, space..., channels]; padding takes no part

@@ -79,9 +79,9 @@ struct MakeEmptyOptional {};
 struct HasElement {};
 struct GetElement {};
 
-// Non-maximum suppression. Its arguments are the boxes, the scores, the limit, the most overlap, and maybe
-// the least score and soft NMS's variance. It gives rows of [image, class, box], and their scores.
-struct Nms {};
+// Soft non-maximum suppression of one list. Its arguments are the boxes, the scores, the limit, the most
+// overlap, the least score and the variance. It gives the kept boxes' positions, and their last scores.
+struct SoftNms {};
 
 // From int64 [slices, width], the first positions, the inverse and the counts.
 struct FindUnique {
@@ -117,7 +117,7 @@ struct TensorListOp {
 
 using Action =
     std::variant<CallRoutine, RunLoop, EditSequence, Unstack, SequenceLength, JoinSequence, MakeEmptyOptional,
-                 HasElement, GetElement, Nms, FindUnique, DrawNonce, FailAssertion, TensorListOp>;
+                 HasElement, GetElement, SoftNms, FindUnique, DrawNonce, FailAssertion, TensorListOp>;
 
 Data perform(const CallRoutine& action, Host& host, const Data& arguments);
 Data perform(const RunLoop& action, Host& host, const Data& arguments);
@@ -128,7 +128,7 @@ Data perform(const JoinSequence& action, Host& host, const Data& arguments);
 Data perform(const MakeEmptyOptional& action, Host& host, const Data& arguments);
 Data perform(const HasElement& action, Host& host, const Data& arguments);
 Data perform(const GetElement& action, Host& host, const Data& arguments);
-Data perform(const Nms& action, Host& host, const Data& arguments);
+Data perform(const SoftNms& action, Host& host, const Data& arguments);
 Data perform(const FindUnique& action, Host& host, const Data& arguments);
 Data perform(const DrawNonce& action, Host& host, const Data& arguments);
 Data perform(const FailAssertion& action, Host& host, const Data& arguments);

@@ -195,5 +195,5 @@ def test_the_report_names_what_ran_on_the_host():
     source, feeds = CASES["unique_rows_and_suppressed_boxes"]()
     engine = castiron.compile(source, device="cuda")
     engine.run(feeds[0])
-    assert engine.report.host_ops == ["NonMaxSuppression", "Unique"]
-    assert "on the host:   NonMaxSuppression, Unique" in str(engine.report)
+    assert engine.report.host_ops == ["Unique"]
+    assert "on the host:   Unique" in str(engine.report)

@@ -136,4 +136,4 @@ def test_batched_nms(op, shared, pixels, device):
 
 def test_cuda_kernels_compile():
     for case in (efficient("anchors_of_centres"), batched("BatchedNMS_TRT", 1, 0)):
-        assert compile_without_gpu(case[0], case[1][:1]).report.compilations > 0
+        assert "nms" in compile_without_gpu(case[0], case[1][:1]).report.kernel_kinds

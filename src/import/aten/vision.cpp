@@ -21,7 +21,7 @@ Value suppress(const Arguments& arguments) {
       arguments.call(),
       {.boxes = unsqueeze(boxes, {0}),
        .scores = unsqueeze(scores, {0, 1}),
-       .limit = arguments.has("limit") ? arguments.tensor("limit") : size_scalar(boxes.graph(), INT32_MAX),
+       .limit = arguments.has("limit") ? symbolic_contents(arguments.tensor("limit")).at(0) : INT32_MAX,
        .overlap = arguments.number("iou_threshold", boxes.dtype()),
        .groups = arguments.optional_tensor("groups")});
   return squeeze(slice_exactly(kept, 1, 2, 1), {1});

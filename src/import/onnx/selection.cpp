@@ -62,9 +62,8 @@ Value non_max_suppression(const Call& call) {
     const Value value = call.optional_input(input);
     return value && !is_empty(value) ? value : Value();
   };
-  const Value zero = size_scalar(call.graph(), 0);
-  return hard_nms(call,
-                  {boxes, call.input(1), given(2) ? given(2) : zero, given(3) ? given(3) : zero, given(4)});
+  const Dim limit = given(2) ? only(symbolic_contents(given(2)), "max_output_boxes_per_class") : 0;
+  return hard_nms(call, {boxes, call.input(1), limit, given(3) ? given(3) : scalar_like(boxes, 0), given(4)});
 }
 
 Combining combining_of(const Call& call) {

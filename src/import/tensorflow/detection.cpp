@@ -21,19 +21,25 @@ Value pad_rows(Value x, const Dim& more, double fill) {
 std::vector<Value> single_class_nms(const Call& call) {
   Graph& graph = call.graph();
   const Value scores = ranked_input(call, 1, 1);
-  const bool is_padded = call.flag("pad_to_max_output_size");
-  const Dim limit = is_padded ? size_input(call, 2) : 0;
   const NmsSpec nms{
-      unsqueeze(ranked_input(call, 0, 2), {0}), unsqueeze(scores, {0, 1}), call.input(2),
+      unsqueeze(ranked_input(call, 0, 2), {0}), unsqueeze(scores, {0, 1}), size_input(call, 2),
       call.optional_input(3) ? call.input(3) : scalar(graph, DType::Float32, call.real("iou_threshold", 0.5)),
       call.optional_input(4) ? call.input(4) : scalar(graph, DType::Float32, -INFINITY)};
-  const NmsResult kept = soft_nms(call, nms, call.optional_input(5));
-  const Dim count = kept.rows.size(0);
+  const Value variance = call.optional_input(5);
+  const std::optional<Scalar> known = variance ? uniform_value(variance) : std::nullopt;
+  SoftNmsResult kept;
+  if (variance && !(known && known->real() == 0)) {
+    kept = soft_nms(call, nms, variance);
+  } else {
+    kept.positions = column(hard_nms(call, nms), 2);
+    kept.scores = take(scores, kept.positions, 0, {.checked = false});
+  }
+  const Dim count = kept.positions.size(0);
   const auto finish = [&](Value x, DType dtype) {
-    return pad_rows(cast(x, dtype), is_padded ? limit - count : 0, 0);
+    return pad_rows(cast(x, dtype), call.flag("pad_to_max_output_size") ? nms.limit - count : 0, 0);
   };
-  std::vector<Value> results = {finish(column(kept.rows, 2), DType::Int32)};
-  if (call.optional_input(5)) results.push_back(finish(kept.scores, scores.dtype()));
+  std::vector<Value> results = {finish(kept.positions, DType::Int32)};
+  if (variance) results.push_back(finish(kept.scores, scores.dtype()));
   results.push_back(sizes(graph, {count}, {}, DType::Int32));
   return results;
 }
@@ -48,7 +54,7 @@ std::vector<Value> combined_nms(const Call& call) {
   Dim total = size_input(call, 3);
   if (call.flag("pad_per_class")) total = min(total, size_input(call, 2) * classes);
   graph.assumptions().require(at_most(1, total), [&] { return text("it may keep at most {} boxes", total); });
-  const Value rows = hard_nms(call, {shares_boxes ? squeeze(boxes, {1}) : boxes, scores, call.input(2),
+  const Value rows = hard_nms(call, {shares_boxes ? squeeze(boxes, {1}) : boxes, scores, size_input(call, 2),
                                      call.input(4), call.input(5)});
 
   const Value image = column(rows, 0);

@@ -1,6 +1,5 @@
-// TensorRT's NMS plugins, whose outputs are padded to a fixed number of detections. The best candidates are
-// chosen on the device, so only those reach the host.
-#include "import/staged/nms.hpp"
+// TensorRT's NMS plugins, whose outputs are padded to a fixed number of detections.
+#include "builder/nms.hpp"
 
 #include <cmath>
 
@@ -8,7 +7,6 @@
 #include "builder/movement.hpp"
 #include "builder/pointwise.hpp"
 #include "builder/reduction.hpp"
-#include "builder/scatter.hpp"
 #include "builder/sort.hpp"
 #include "import/onnx/converters.hpp"
 #include "import/onnx/tensorrt/converters.hpp"
@@ -74,24 +72,14 @@ Value decoded(Value boxes, Value anchors, bool has_centres) {
   return concat({parts[0] - parts[1] * 0.5, parts[0] + parts[1] * 0.5}, 2);
 }
 
-// The columns of hard_nms's rows.
-std::vector<Value> columns_of(Value rows) {
-  std::vector<Value> columns = split(rows, 1, {1, 1, 1});
-  for (Value& column : columns) column = squeeze(column, {1});
-  return columns;
-}
-
-// The best of the candidates that are kept.
+// The plugins' outputs, each with room for `count` detections.
 class Detections {
  public:
-  // `kept` is [batch, candidates] of scores, with minus infinity for the rest.
-  Detections(Value kept, int64_t count) : count_(count) {
-    Graph& graph = kept.graph();
-    const bool is_short = graph.assumptions().decide(at_most(kept.size(1) + 1, count), false);
-    const Sorted best = sort(kept, 1, true, is_short ? kept.size(1) : count);
-    positions_ = best.positions;
-    is_found_ = less(scalar_like(kept, -INFINITY), best.values);
-  }
+  // `positions` is [batch, at most count] of candidates, and then -1.
+  Detections(Value positions, int64_t count)
+      : count_(count),
+        positions_(maximum(positions, scalar_like(positions, 0))),
+        is_found_(equal(positions, positions_)) {}
 
   Value number() const { return sum(cast(is_found_, DType::Int32), {1}); }
 
@@ -112,16 +100,6 @@ class Detections {
   Value positions_;
   Value is_found_;
 };
-
-// [batch, lists, candidates] of the scores that NMS keeps, and minus infinity for the rest.
-Value suppress(const Call& call, Value boxes, Value scores, int64_t limit, float overlap) {
-  Graph& graph = call.graph();
-  const Value hidden = scalar_like(scores, -INFINITY);
-  const NmsSpec spec{boxes, scores, size_scalar(graph, limit), scalar_like(scores, overlap), hidden};
-  const Value none = full(graph, Scalar::from_integer(DType::Bool, 0), scores.shape());
-  return select(scatter(none, columns_of(hard_nms(call, spec)), scalar(graph, DType::Bool, 1)), scores,
-                hidden);
-}
 
 // Its fifth output, the boxes' positions, is that of a common fork.
 std::vector<Value> efficient_nms(const Call& call) {
@@ -144,14 +122,11 @@ std::vector<Value> efficient_nms(const Call& call) {
   const auto picked = [&](Value all) { return all ? boxes_at(all, scores, positions, classes) : Value(); };
   const Value boxes =
       decoded(picked(call.input(0)), picked(call.optional_input(2)), field(call, "box_coding", 0) != 0);
-  Value lists = unsqueeze(best.values, {1});
-  if (field(call, "class_agnostic", 0) == 0) {
-    lists = select(equal(unsqueeze(classes, {1}), iota(graph, {scores.size(2), 1}, 0)), lists,
-                   scalar_like(lists, -INFINITY));
-  }
   // An overlap that equals the threshold suppresses too.
   const float overlap = std::nextafter(static_cast<float>(field(call, "iou_threshold", 0.5)), -1.0F);
-  const Value kept = reduce(Function::Maximum, suppress(call, boxes, lists, limit, overlap), {1});
+  const Value kept =
+      padded_nms({boxes, unsqueeze(best.values, {1}), limit, scalar_like(scores, overlap),
+                  scalar_like(scores, -INFINITY), field(call, "class_agnostic", 0) == 0 ? classes : Value()});
   const Detections found(squeeze(kept, {1}), limit);
   return {found.number(), found.of(boxes, dtype), found.of(activated(best.values), dtype),
           found.of(classes, DType::Int32), found.of(positions, DType::Int32)};
@@ -176,12 +151,21 @@ std::vector<Value> batched_nms(const Call& call) {
   // In pixels, a box includes its last row and column.
   const Value extents =
       counts_pixels ? in_order(boxes) + real_list(graph, boxes.dtype(), {0, 0, 1, 1}) : boxes;
-  const Value kept = flat(suppress(call, reshape(extents, {scores.size(0), scores.size(2), count, 4}),
-                                   best.values, limit, static_cast<float>(field(call, "iouThreshold"))));
-  const Detections found(kept, limit);
+  const Value hidden = scalar_like(scores, -INFINITY);
+  const Value kept = padded_nms({reshape(extents, {scores.size(0), scores.size(2), count, 4}), best.values,
+                                 limit, scalar_like(scores, field(call, "iouThreshold")), hidden});
+  const Value zero = scalar_like(kept, 0);
+  const auto joined = [&](Value x, Value filler) {
+    return reshape(select(less(kept, zero), filler, x), {kept.size(0), kept.size(1) * kept.size(2)});
+  };
+  const Value ranked = joined(take_along_axis(best.values, maximum(kept, zero), 2), hidden);
+  const Value candidates =
+      joined(iota(graph, kept.shape(), 1) * size_scalar(graph, count) + kept, scalar_like(kept, -1));
+  const Detections found(
+      take_along_axis(candidates, arg_sort(ranked, 1, true, min(ranked.size(1), limit)), 1), limit);
   return {call.node().op == "BatchedNMS_TRT" ? squeeze(found.number(), {1}) : found.number(),
           found.of(field(call, "clipBoxes", 1) != 0 ? clamp(boxes, 0, 1) : boxes, dtype),
-          found.of(kept, dtype), found.of(classes, dtype, -1)};
+          found.of(flat(best.values), dtype), found.of(classes, dtype, -1)};
 }
 
 }  // namespace
