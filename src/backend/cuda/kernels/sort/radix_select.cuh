@@ -1,6 +1,5 @@
 // Top-k by radix select, with a block of up to 1024 threads for each row. Histograms narrow the range that
-// holds the k-th key, a compaction keeps the winners in their order, and each then counts those that come
-// before it.
+// holds the k-th key, a compaction keeps the winners, and a bitonic network sorts them.
 //
 // A long row is read only once, by group_minima.cuh. Its k least keys all lie in the k groups of least
 // minima, since any other key comes after those k minima. So the block selects among the minima, and then
@@ -99,6 +98,26 @@ __forceinline__ void select_least(u32 size, u32 count, u32* bins, KeyAt key_at, 
   __syncthreads();
 }
 
+// Each merge starts by folding its run in two. So every exchange leaves the lesser in front, and the places
+// past the end need not exist.
+__forceinline__ void sort_winners(Bits* keys, u32* positions, u32 count) {
+  for (u32 half = 1; half < count; half *= 2) {
+    for (u32 gap = half; gap > 0; gap /= 2) {
+      for (u32 pair = threadIdx.x;; pair += blockDim.x) {
+        const u32 front = 2 * pair - (pair & (gap - 1)), back = front ^ (gap == half ? 2 * gap - 1 : gap);
+        if (front >= count) break;
+        if (back >= count) continue;
+        const Bits first = keys[front], second = keys[back];
+        const u32 firsts = positions[front], seconds = positions[back];
+        if (first < second || (first == second && firsts < seconds)) continue;
+        keys[front] = second, keys[back] = first;
+        positions[front] = seconds, positions[back] = firsts;
+      }
+      __syncthreads();
+    }
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(1024) kernel(const TopKParams<Key> params) {
   wait_for_earlier_kernels();
   const u32 count = params.count, bits = params.group_bits;
@@ -127,10 +146,7 @@ extern "C" __global__ void __launch_bounds__(1024) kernel(const TopKParams<Key> 
         positions[place] = position_of(i);
       });
 
-  for (u32 own = threadIdx.x; own < count; own += blockDim.x) {
-    const Bits key = winners[own];
-    u32 rank = 0;
-    for (u32 i = 0; i < count; ++i) rank += winners[i] < key || (winners[i] == key && i < own);
-    params.positions[i64(blockIdx.x) * count + rank] = positions[own];
-  }
+  sort_winners(winners, positions, count);
+  for (u32 i = threadIdx.x; i < count; i += blockDim.x)
+    params.positions[i64(blockIdx.x) * count + i] = positions[i];
 }

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t longest_warp_row = int64_t{32} * warp_top_k_items;
 constexpr int64_t most_warp_rounds = 32;
-constexpr int64_t most_selected = 1024;  // their order is found in quadratic time
+constexpr int64_t most_selected = 4096;  // they are sorted in shared memory
 constexpr int64_t longest_ungrouped_row = 8192;
 
 int64_t power_of_two_above(int64_t number) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(number)); }
