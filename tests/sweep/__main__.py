@@ -111,16 +111,18 @@ def work(build, arguments, pipe):
     judge(build, arguments.device, lambda *outcome: pipe.send(outcome))
 
 
-def warm_up():
+def warm_up(device):
     """Each process would otherwise spend seconds on importing export, and on collecting what it inherits."""
     torch.set_num_threads(1)
-    castiron.compile(torch.nn.Linear(2, 2).eval(), (torch.ones(2, 2),), device="cpu", threads=1)
+    # An export may start CUDA, which a forked process then cannot use.
+    if device == "cpu":
+        castiron.compile(torch.nn.Linear(2, 2).eval(), (torch.ones(2, 2),), device="cpu", threads=1)
     gc.freeze()
 
 
 def run_all(builders, arguments):
     """Yields each record as it comes. They are shuffled, so that a run that is cut short is a fair sample."""
-    warm_up()
+    warm_up(arguments.device)
     order = sorted(builders.items(), key=lambda item: zlib.crc32(item[0].encode()))
     context, waiting = multiprocessing.get_context("fork"), collections.deque(order)
     running: dict[Connection, tuple] = {}
@@ -164,6 +166,7 @@ def print_table(records):
 
 def main():
     os.environ["HF_HUB_OFFLINE"] = "1"  # some default configs name a backbone on the hub
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # so that asking for a GPU does not start CUDA
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
     parser.add_argument(
