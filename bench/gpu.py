@@ -45,6 +45,11 @@ class Job:
     folder: Path
     exporter: str
     tune: bool
+    precision: str
+
+    def error_limit(self, dtype: str) -> float:
+        """TF32 has as many bits as float16."""
+        return ERROR_LIMITS["float16" if (dtype, self.precision) == ("float32", "tf32") else dtype]
 
     def path(self, dtype: str) -> Path:
         return self.folder / f"{self.model}.{dtype}.onnx"
@@ -107,7 +112,7 @@ class Ours:
         self.out = {"output": output}
         before = free_bytes()
         self.engine = castiron.compile(
-            job.path(dtype), device="cuda", tune=job.tune, cache_dir=job.cache(dtype)
+            job.path(dtype), device="cuda", precision=job.precision, tune=job.tune, cache_dir=job.cache(dtype)
         )
         for _ in range(3):
             self.run()
@@ -115,7 +120,7 @@ class Ours:
         self.peak_bytes = before - free_bytes() + sum(x.nbytes for x in (*self.feed.values(), output))
         output.fill_(float("nan"))
         self.run()
-        self.error = checked_error(output, expected.cuda(), ERROR_LIMITS[dtype], f"{job.model} in {dtype}")
+        self.error = checked_error(output, expected.cuda(), job.error_limit(dtype), f"{job.model} in {dtype}")
 
     def run(self) -> None:
         self.engine.run(self.feed, out=self.out)
@@ -138,19 +143,22 @@ def prepare(job: Job) -> tuple[list[torch.Tensor], torch.Tensor, Peer]:
     model = zoo.build(job.model).cuda()
     inputs = list(zoo.inputs(job.model, job.batch))
     expected = model(*retyped(inputs, "float32")).cpu()
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.precision == "tf32"
     peer = Peer(model, inputs, job.dtypes[0])
     for dtype in job.exports:
         source = zoo.build(job.model).to("cuda", getattr(torch, dtype))
         zoo.export(job.model, source, job.path(dtype), job.exporter)
         if dtype != "float16":  # whose start-up is timed
-            castiron.compile(job.path(dtype), device="cuda", cache_dir=job.cache(dtype))
+            castiron.compile(
+                job.path(dtype), device="cuda", precision=job.precision, cache_dir=job.cache(dtype)
+            )
     return inputs, expected, peer
 
 
 @torch.no_grad()
 def compare(job: Job, inputs: list[torch.Tensor], expected: torch.Tensor, peer: Peer) -> Row:
     peer.graph.replay()
-    checked_error(peer.result, expected.cuda(), ERROR_LIMITS[job.dtypes[0]], f"the peer's {job.model}")
+    checked_error(peer.result, expected.cuda(), job.error_limit(job.dtypes[0]), f"the peer's {job.model}")
     starts = [seconds_to_first_result(job, inputs) for _ in range(2 * job.times_start_up)]
     ours = [Ours(job, dtype, inputs, expected) for dtype in job.dtypes]
     repeats = 20 if milliseconds(peer.graph.replay, 1) < 5 else 2
@@ -190,6 +198,7 @@ def plan_jobs(arguments: argparse.Namespace, folder: Path) -> list[Job]:
                     folder,
                     arguments.exporter,
                     arguments.tune,
+                    arguments.precision,
                 )
             )
     return jobs
@@ -202,6 +211,9 @@ def main() -> None:
     parser.add_argument("--batches", nargs="+", type=int, help="by default 1, and for the zoo 32 too")
     parser.add_argument("--exporter", default="dynamo", choices=["torchscript", "dynamo"])
     parser.add_argument("--dtype", default="float16", choices=["float16", "float32"])
+    parser.add_argument(
+        "--precision", default="exact", choices=["exact", "tf32"], help="of float32, on both sides"
+    )
     parser.add_argument("--tune", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

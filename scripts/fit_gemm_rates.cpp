@@ -36,9 +36,11 @@ Product parse(const std::string& line, const DeviceModel& gpu) {
   GemmWork& work = product.work;
   int64_t channels = 0;
   double side = 0;
+  bool stores_bytes = false;
   std::string format;
   fields >> work.rows >> work.columns >> channels >> side >> work.has_residual >> work.has_activation >>
-      work.stores_bytes;
+      stores_bytes;
+  work.result_bytes = stores_bytes ? 1 : 2;
   std::getline(fields >> std::ws, format, ';');
   work.is_conv = side > 0;
   work.steps = channels / (format == "fp16" ? 64 : 128) * (work.is_conv ? 9 : 1);

@@ -19,8 +19,8 @@ Value padded_nms(const NmsSpec& nms) {
   boxes = with_size(with_size(boxes, -2, count, "the boxes"), -1, 4, "the boxes");
   const Dim sets = boxes.rank() == 4 ? lists : scores.size(0);
 
-  const Value takes_part =
-      nms.least_score ? less(cast(reshape(nms.least_score, {}), DType::Float32), scores) : equal(scores, scores);
+  const Value takes_part = nms.least_score ? less(cast(reshape(nms.least_score, {}), DType::Float32), scores)
+                                           : equal(scores, scores);
   const Value order = unary(Function::Not, sort_keys(scores));
   std::vector<Value> operands = {
       reshape(boxes, {sets, count, 4}),

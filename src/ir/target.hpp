@@ -39,6 +39,8 @@ class Target {
   virtual bool has_half_matmuls() const = 0;
   // The number of bytes to which kernels want the rows of their operands aligned; 1 if they do not care.
   virtual int64_t row_alignment() const = 0;
+  // Whether its matmuls and convolutions of this dtype are far quicker with a depth that is so aligned.
+  virtual bool wants_aligned_depth(DType /*dtype*/) const { return false; }
   // Whether its kernel for a SegmentReduce of floats starts by sorting the segments.
   virtual bool sorts_segments() const { return false; }
 };

@@ -59,8 +59,8 @@ Value pad_channels(Value x, int64_t multiple) {
 Value aligned_matmul(Value x, Value columns, const Target& target) {
   const int64_t multiple = ceil_quotient(target.row_alignment(), byte_width(x.dtype()));
   const auto shape = static_extents(columns.shape());
-  if (!is_half(x.dtype()) || !is_constant(view_base(columns)) || !shape || shape->size() != 2 ||
-      (*shape)[0] % multiple == 0 || std::ranges::min(*shape) < 32)
+  if (!target.wants_aligned_depth(x.dtype()) || !is_constant(view_base(columns)) || !shape ||
+      shape->size() != 2 || (*shape)[0] % multiple == 0 || std::ranges::min(*shape) < 32)
     return matmul(x, columns);
   return matmul(pad_channels(x, multiple),
                 transpose(pad_channels(transpose(columns, {1, 0}), multiple), {1, 0}));
@@ -190,7 +190,7 @@ void unfold_depth(Convolution& conv) {
 int64_t channel_multiple(const Convolution& conv, const Target& target) {
   const int64_t multiple = ceil_quotient(target.row_alignment(), byte_width(conv.x.dtype()));
   const Dim& channels = conv.x.size(-1);
-  return conv.window.groups == 1 && is_half(conv.x.dtype()) && channels.is_constant() &&
+  return conv.window.groups == 1 && target.wants_aligned_depth(conv.x.dtype()) && channels.is_constant() &&
                  channels.constant() % multiple != 0
              ? multiple
              : 1;

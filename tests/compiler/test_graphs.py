@@ -122,6 +122,14 @@ def test_cuda_kernels_compile(name):
     assert compile_without_gpu(*CASES[name]()).report.compilations > 0
 
 
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("name", ["encoder_layer", "squeeze_and_excite_block", "convolution_padded"])
+def test_cuda_kernels_compile_for_tf32(name, architecture):
+    assert (
+        compile_without_gpu(CASES[name]()[0], architecture=architecture, precision="tf32").report.kernels > 0
+    )
+
+
 @pytest.mark.parametrize(("half", "architecture"), [("float16", 90), ("bfloat16", 80)])
 @pytest.mark.parametrize("name", RETYPED)
 def test_cuda_kernels_compile_for_halves(name, half, architecture):

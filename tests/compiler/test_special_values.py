@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import castiron
-from tests.support.devices import DEVICES, TUNED_DEVICES, compile_without_gpu
+from tests.support.devices import DEVICES, TUNED_DEVICES, compile_without_gpu, needs_gpu
 from tests.support.graphs.building import i64, model
 from tests.support.graphs.special_values import PATTERNS, special_case
 
@@ -21,6 +21,16 @@ def test_special_values_reach_what_they_should(pattern, group, dtype, tolerance,
         engine = castiron.compile(source, device=device)
         assert pattern != "attention" or engine.report.kernel_kinds["attention"] == 1
         np.testing.assert_allclose(engine(**feed), expected, tolerance, tolerance, err_msg=f"seed {seed}")
+
+
+@needs_gpu
+@pytest.mark.parametrize("group", range(3))
+@pytest.mark.parametrize("pattern", COUNTS)
+def test_special_values_do_so_in_tf32_too(pattern, group):
+    for seed in range(group, COUNTS[pattern], 3):
+        source, feed, expected = special_case(pattern, seed, np.float32)
+        engine = castiron.compile(source, device="cuda", precision="tf32")
+        np.testing.assert_allclose(engine(**feed), expected, 2e-2, 2e-2, err_msg=f"seed {seed}")
 
 
 @pytest.mark.parametrize(("dtype", "architecture"), [(np.float16, 90), (np.float16, 80), (np.float32, 80)])

@@ -202,6 +202,8 @@ LARGE = {
 # The precision, the limit of the error, and whether to tune.
 MODES = {
     "exact": ("exact", 1e-5, False),
+    "tf32": ("tf32", 2e-3, False),
+    "tuned_tf32": ("tf32", 2e-3, True),
     "fp16": ("fp16", 4e-3, False),
     "tuned": ("fp16", 4e-3, True),
     "bf16": ("bf16", 3e-2, False),
@@ -223,6 +225,19 @@ def test_large_kernel_is_close_to_float32(name, mode):
     engine = castiron.compile(graph, device="cuda", precision=precision, tune=tune)
     for feed, expected in zip(feeds, answers, strict=True):
         assert relative_error(engine.run(feed)["y"], expected["y"]) <= limit
+
+
+@pytest.mark.parametrize("rows", [3, 300])
+def test_tf32_rounds_both_operands_to_nearest_and_keeps_what_is_not_finite(rows):
+    """Cutting the low bits off would shrink every result, layer after layer."""
+    nearly = np.float32(1 + 0.9 * 2**-10)
+    text = "g (float[N,64] x) => (float[N,64] y) { product = MatMul(x, w)  y = Neg(product) }"
+    engine = castiron.compile(model(text, w=np.full((64, 64), nearly)), device="cuda", precision="tf32")
+    x = np.full((rows, 64), nearly)
+    x[0, 5], x[1, 9] = np.uint32(0x7FFFFFFF).view(np.float32), np.inf
+    y = engine(x)
+    assert np.isnan(y[0]).all() and np.isneginf(y[1]).all()
+    np.testing.assert_allclose(y[2:], -64 * nearly**2, 3e-4)
 
 
 def test_a_float64_matmul_is_a_kernel_and_keeps_its_digits():

@@ -30,6 +30,7 @@ class CudaBackend : public Backend {
   int device() const override { return shared_.options.ordinal; }
   bool has_half_matmuls() const override { return true; }
   int64_t row_alignment() const override { return 16; }
+  bool wants_aligned_depth(DType dtype) const override { return shared_.options.uses_tensor_cores(dtype); }
   bool sorts_segments() const override { return true; }
 
   std::optional<KernelContract> kernel_for(const Node& node) const override {

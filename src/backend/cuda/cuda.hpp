@@ -18,6 +18,10 @@ struct CudaOptions {
   bool allow_tf32 = false;
   bool tune = false;
   std::string cache_dir;
+
+  bool uses_tensor_cores(DType dtype) const {
+    return is_half(dtype) || (dtype == DType::Float32 && allow_tf32);
+  }
 };
 
 std::unique_ptr<Backend> make_cuda_backend(const CudaOptions& options, std::shared_ptr<WeightStore> weights);

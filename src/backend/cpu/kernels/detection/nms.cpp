@@ -1,4 +1,5 @@
-// Greedy non-maximum suppression, with a task for each list. Only as many candidates are sorted as it looks at.
+// Greedy non-maximum suppression, with a task for each list. Only as many candidates are sorted as it looks
+// at.
 #include <algorithm>
 #include <map>
 
@@ -60,11 +61,12 @@ class PlannedNms : public PlannedStep {
     const auto operand = [&](size_t position) { return frame.buffers[kernel_.operands[position].buffer]; };
     frame.team.for_each(lists_, [&](int64_t list, int member) {
       const int64_t first = list / lists_in_set_ * count_;
-      suppress({reinterpret_cast<const float*>(operand(0)) + 4 * first,
-                kernel_.operands.size() > 3 ? reinterpret_cast<const int64_t*>(operand(3)) + first : nullptr,
-                std::span(reinterpret_cast<const int32_t*>(operand(1)) + list * count_, count_),
-                std::span(reinterpret_cast<int32_t*>(frame.buffers[kernel_.result.buffer]) + list * room_, room_)},
-               *reinterpret_cast<const float*>(operand(2)), reinterpret_cast<int64_t*>(frame.scratch_of(member)));
+      suppress(
+          {reinterpret_cast<const float*>(operand(0)) + 4 * first,
+           kernel_.operands.size() > 3 ? reinterpret_cast<const int64_t*>(operand(3)) + first : nullptr,
+           std::span(reinterpret_cast<const int32_t*>(operand(1)) + list * count_, count_),
+           std::span(reinterpret_cast<int32_t*>(frame.buffers[kernel_.result.buffer]) + list * room_, room_)},
+          *reinterpret_cast<const float*>(operand(2)), reinterpret_cast<int64_t*>(frame.scratch_of(member)));
     });
   }
 

@@ -1,30 +1,86 @@
-// Flash attention for 16-bit floats, with mma.sync.
+// Flash attention for 16-bit floats or TF32, with mma.sync.
 //
-// Tiles: 16 queries for each of four warps, by 64 keys.
+// Tiles: 16 queries for each of four warps, by 64 or 32 keys.
 // Pipeline: keys and values are double-buffered by cp.async.
+//
+// The includer also defines tile_keys.
 #include "backend/cuda/kernels/attention/mma.cuh"
 
 constexpr int warps = 4;
 constexpr int block_queries = 16 * warps;
-constexpr int tile_keys = 64;
+constexpr int element_bytes = sizeof(Stored<T>);
+// Rows are padded to whole steps of 16 elements.
 constexpr int head_steps = (head_size + 15) / 16;
 constexpr int value_steps = (value_size + 15) / 16;
 // 16 spare bytes put the 8 rows of a matrix in different banks.
-constexpr int row_bytes = 32 * (head_steps > value_steps ? head_steps : value_steps) + 16;
-constexpr int tile_bytes = 64 * row_bytes;
+constexpr int row_bytes = 16 * element_bytes * (head_steps > value_steps ? head_steps : value_steps) + 16;
+constexpr int tile_bytes = tile_keys * row_bytes;
 
-// Starts copying 64 rows. Those past `rows`, and the columns that pad to whole steps, become zeros.
-template <int Size>
-__forceinline__ void copy_tile(u32 tile, const u16* from, i64 stride, int rows) {
-  constexpr int chunks = (Size + 15) / 16 * 2;
+// Calls visit(row, chunk) for the thread's own pieces of 16 bytes.
+template <int Rows, int Size, class Visit>
+__forceinline__ void for_own_chunks(Visit visit) {
+  constexpr int chunks = (Size + 15) / 16 * element_bytes;
 #pragma unroll
-  for (int round = 0; round < 64 * chunks / (32 * warps); ++round) {
+  for (int round = 0; round < Rows * chunks / (32 * warps); ++round) {
     const int i = round * 32 * warps + threadIdx.x;
-    const int row = i / chunks, chunk = i % chunks;
-    const bool exists = row < rows && chunk * 8 < Size;
+    visit(i / chunks, i % chunks);
+  }
+}
+
+// Starts copying. Rows past `rows`, and the columns that pad to whole steps, become zeros.
+template <int Rows, int Size>
+__forceinline__ void copy_tile(u32 tile, const Stored<T>* from, i64 stride, int rows) {
+  for_own_chunks<Rows, Size>([&](int row, int chunk) {
+    const int column = chunk * (16 / element_bytes);
+    const bool exists = row < rows && column < Size;
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(tile + row * row_bytes + chunk * 16),
-                 "l"(exists ? from + row * stride + chunk * 8 : from), "r"(exists ? 16 : 0)
+                 "l"(exists ? from + row * stride + column : from), "r"(exists ? 16 : 0)
                  : "memory");
+  });
+}
+
+// Each thread rounds what it has copied, since all four warps read it.
+template <int Rows, int Size>
+__forceinline__ void round_tile(u32 tile) {
+  for_own_chunks<Rows, Size>([&](int row, int chunk) {
+    uint4& own = *static_cast<uint4*>(__cvta_shared_to_generic(tile + row * row_bytes + chunk * 16));
+    u32 words[] = {own.x, own.y, own.z, own.w};
+    round_to_tf32(words);
+    own = {words[0], words[1], words[2], words[3]};
+  });
+}
+
+using Sums = float[2 * value_steps][4];
+
+// Adds 16 keys' values, which start at that address, by their weights.
+__forceinline__ void mix(Sums& sums, float (&totals)[4], const float (*scores)[4], u32 values) {
+  const int lane = threadIdx.x % 32;
+  if constexpr (is_half<T>) {
+    u32 weights[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      weights[i] = round_pair<T>(scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]);
+    add_weights(totals, weights);
+#pragma unroll
+    for (int step = 0; step < value_steps; ++step) {
+      u32 v[4];
+      load_matrices<true>(v, values + lane % 16 * row_bytes + step * 32 + lane / 16 * 16);
+      multiply(sums[2 * step], weights, v[0], v[1]);
+      multiply(sums[2 * step + 1], weights, v[2], v[3]);
+    }
+  } else {
+    // Thread t of a quad has the weights of keys 2t and 2t + 1, so those stand for depths t and t + 4.
+#pragma unroll
+    for (int group = 0; group < 2; ++group) {
+      const u32 weights[] = {__float_as_uint(scores[group][0]), __float_as_uint(scores[group][2]),
+                             __float_as_uint(scores[group][1]), __float_as_uint(scores[group][3])};
+      add_weights(totals, weights);
+      const auto* v = static_cast<const u32*>(
+          __cvta_shared_to_generic(values + (8 * group + lane % 4 * 2) * row_bytes + lane / 4 * 4));
+#pragma unroll
+      for (int i = 0; i < 2 * value_steps; ++i)
+        multiply(sums[i], weights, v[8 * i], v[8 * i + row_bytes / 4]);
+    }
   }
 }
 
@@ -39,8 +95,7 @@ struct Row {
 
   // Turns the row's scores into weights, and rescales what was summed under the earlier maximum.
   template <int Groups>
-  __forceinline__ void absorb(int half, float (&scores)[Groups][4], float (&sums)[2 * value_steps][4],
-                              float (&totals)[4]) {
+  __forceinline__ void absorb(int half, float (&scores)[Groups][4], Sums& sums, float (&totals)[4]) {
     const float earlier = largest;
 #pragma unroll
     for (auto& group : scores) largest = fmaxf(largest, fmaxf(group[2 * half], group[2 * half + 1]));
@@ -72,14 +127,17 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
   const int lane = threadIdx.x % 32, warp_row = threadIdx.x / 32 * 16;
   const int query = first_query + warp_row + lane / 4;
   const Stored<Bias>* bias = of_head<Stored<Bias>>(in.bias, batch, head);
-  const auto buffer_of = [&](int first) { return shared + (1 + first / tile_keys % 2 * 2) * tile_bytes; };
+  const auto buffer_of = [&](int first) {
+    return shared + block_queries * row_bytes + first / tile_keys % 2 * 2 * tile_bytes;
+  };
   const auto start_copy = [&](int first) {
     if (first < in.keys) {
-      copy_tile<head_size>(buffer_of(first), of_head<u16>(in.k, batch, head) + first * in.k.row_stride,
-                           in.k.row_stride, in.keys - first);
-      copy_tile<value_size>(buffer_of(first) + tile_bytes,
-                            of_head<u16>(in.v, batch, head) + first * in.v.row_stride, in.v.row_stride,
-                            in.keys - first);
+      copy_tile<tile_keys, head_size>(buffer_of(first),
+                                      of_head<Stored<T>>(in.k, batch, head) + first * in.k.row_stride,
+                                      in.k.row_stride, in.keys - first);
+      copy_tile<tile_keys, value_size>(buffer_of(first) + tile_bytes,
+                                       of_head<Stored<T>>(in.v, batch, head) + first * in.v.row_stride,
+                                       in.v.row_stride, in.keys - first);
     }
     if (!bias_by_query && first < in.keys && threadIdx.x < tile_keys) {
       float& own = key_biases[first / tile_keys % 2][threadIdx.x];
@@ -95,18 +153,19 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
     asm volatile("cp.async.commit_group;" ::: "memory");
   };
   wait_for_earlier_kernels();
-  copy_tile<head_size>(shared, of_head<u16>(in.q, batch, head) + first_query * in.q.row_stride,
-                       in.q.row_stride, in.queries - first_query);
+  copy_tile<block_queries, head_size>(shared,
+                                      of_head<Stored<T>>(in.q, batch, head) + first_query * in.q.row_stride,
+                                      in.q.row_stride, in.queries - first_query);
   start_copy(0);
 
-  float sums[2 * value_steps][4] = {};
+  Sums sums = {};
   float totals[4] = {};
   Row rows[2];
   const auto attend = [&](auto count, int first) {
     constexpr int pairs = decltype(count)::value;  // of groups of 8 keys
     float scores[2 * pairs][4] = {};
 #pragma unroll
-    for (int step = 0; step < head_steps; ++step) {
+    for (int step = 0; step < head_steps * element_bytes / 2; ++step) {
       u32 q[4];
       load_matrices<false>(q, shared + (warp_row + lane % 16) * row_bytes + step * 32 + lane / 16 * 16);
 #pragma unroll
@@ -139,22 +198,8 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
     rows[0].absorb(0, scores, sums, totals);
     rows[1].absorb(1, scores, sums, totals);
 #pragma unroll
-    for (int pair = 0; pair < pairs; ++pair) {
-      u32 weights[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        weights[i] =
-            round_pair<T>(scores[2 * pair + i / 2][i % 2 * 2], scores[2 * pair + i / 2][i % 2 * 2 + 1]);
-      add_weights(totals, weights);
-#pragma unroll
-      for (int step = 0; step < value_steps; ++step) {
-        u32 v[4];
-        load_matrices<true>(v, buffer_of(first) + tile_bytes + (pair * 16 + lane % 16) * row_bytes +
-                                   step * 32 + lane / 16 * 16);
-        multiply(sums[2 * step], weights, v[0], v[1]);
-        multiply(sums[2 * step + 1], weights, v[2], v[3]);
-      }
-    }
+    for (int pair = 0; pair < pairs; ++pair)
+      mix(sums, totals, scores + 2 * pair, buffer_of(first) + tile_bytes + pair * 16 * row_bytes);
   };
   for (int first = 0; first < in.keys; first += tile_keys) {
     const bool is_future = causal && first >= first_query + block_queries + in.causal_offset;
@@ -162,6 +207,11 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
       break;
     start_copy(first + tile_keys);
     asm volatile("cp.async.wait_group 1;" ::: "memory");
+    if constexpr (!is_half<T>) {
+      if (first == 0) round_tile<block_queries, head_size>(shared);
+      round_tile<tile_keys, head_size>(buffer_of(first));
+      round_tile<tile_keys, value_size>(buffer_of(first) + tile_bytes);
+    }
     __syncthreads();
     if (first_query + warp_row >= in.queries) {
       rows[0].largest = rows[1].largest = 0;
@@ -169,10 +219,10 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
     }
 
     // A short last tile does a part of the work.
-    if (in.keys - first > 32) {
-      attend(Count<4>(), first);
+    if (in.keys - first > tile_keys / 2) {
+      attend(Count<tile_keys / 16>(), first);
     } else {
-      attend(Count<2>(), first);
+      attend(Count<tile_keys / 32>(), first);
     }
   }
 
@@ -186,19 +236,22 @@ extern "C" __global__ void __launch_bounds__(32 * warps, head_steps + value_step
     const float reciprocal = __frcp_rn(total);
 #pragma unroll
     for (int group = 0; group < 2 * value_steps; ++group) {
-      const u16* column = of_head<u16>(in.v, batch, head) + min(group * 8, value_size - 8) + lane % 4 * 2;
-      *reinterpret_cast<u32*>(staged + (half * 8 + lane / 4) * row_bytes + group * 16 + lane % 4 * 4) =
-          round_pair<T>(normalised(in, column, sums[group][2 * half], total, reciprocal),
-                        normalised(in, column + 1, sums[group][2 * half + 1], total, reciprocal));
+      const Stored<T>* column =
+          of_head<Stored<T>>(in.v, batch, head) + min(group * 8, value_size - 8) + lane % 4 * 2;
+      store<T>(
+          reinterpret_cast<Stored<T>*>(staged + (half * 8 + lane / 4) * row_bytes) + group * 8 + lane % 4 * 2,
+          normalised(in, column, sums[group][2 * half], total, reciprocal),
+          normalised(in, column + 1, sums[group][2 * half + 1], total, reciprocal));
     }
   }
   __syncwarp();
-  constexpr int chunks = value_size / 8;
+  constexpr int chunks = value_size * element_bytes / 16;
 #pragma unroll
   for (int i = lane; i < 16 * chunks; i += 32) {
     const int row = first_query + warp_row + i / chunks;
     if (row >= in.queries) break;
-    reinterpret_cast<uint4*>(of_head<u16>(in.result, batch, head) + row * in.result.row_stride)[i % chunks] =
+    reinterpret_cast<uint4*>(of_head<Stored<T>>(in.result, batch, head) +
+                             row * in.result.row_stride)[i % chunks] =
         *reinterpret_cast<const uint4*>(staged + i / chunks * row_bytes + i % chunks * 16);
   }
 }

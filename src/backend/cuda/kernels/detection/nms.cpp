@@ -29,12 +29,13 @@ class NmsStep : public Step {
     const Sorter sorter(planner, DType::Int32, shape, sizes.count);
     const int64_t order_offset = round_up(sorter.workspace_bytes(), 256);
     // With little room, most of a large tile would never be reached.
-    const int64_t threads = std::min({round_up(sizes.count, 32), round_up(2 * sizes.room, 256),
-                                      int64_t{NmsParams::most_threads}});
+    const int64_t threads = std::min(
+        {round_up(sizes.count, 32), round_up(2 * sizes.room, 256), int64_t{NmsParams::most_threads}});
     const Grid grid{planner.kernels.function(sources()[0]), shape[0], threads};
     return {[=, this](const Frame& frame) {
               const auto operand = [&](size_t position) {
-                return position < kernel_.operands.size() ? frame.buffers[kernel_.operands[position].buffer] : 0;
+                return position < kernel_.operands.size() ? frame.buffers[kernel_.operands[position].buffer]
+                                                          : 0;
               };
               NmsParams params = sizes;
               params.corners = operand(0);

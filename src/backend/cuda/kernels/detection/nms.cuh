@@ -1,8 +1,8 @@
 // Greedy non-maximum suppression of sorted candidates, with a block for each list.
 //
-// Tiles: a candidate for each thread. All meet the boxes that earlier tiles kept. Then the warps take turns: one
-// settles its own 32 among themselves, and the later ones meet those that it kept. It ends once the result is
-// full, so the work is at most the candidates seen times the boxes kept. Pipeline: none.
+// Tiles: a candidate for each thread. All meet the boxes that earlier tiles kept. Then the warps take turns:
+// one settles its own 32 among themselves, and the later ones meet those that it kept. It ends once the
+// result is full, so the work is at most the candidates seen times the boxes kept. Pipeline: none.
 #include "backend/cuda/codegen/scalar.cuh"
 #include "backend/cuda/kernels/detection/nms_params.hpp"
 
@@ -76,7 +76,8 @@ extern "C" __global__ void __launch_bounds__(NmsParams::most_threads) kernel(con
       if (start + threadIdx.x < total) tile[threadIdx.x].load(params, kept[start + threadIdx.x]);
       __syncthreads();
       const int count = min(total - start, i64(blockDim.x));
-      for (int i = 0; i < count && is_alive; i += 32) is_alive = own.outlasts(tile + i, min(count - i, 32), overlap);
+      for (int i = 0; i < count && is_alive; i += 32)
+        is_alive = own.outlasts(tile + i, min(count - i, 32), overlap);
       __syncthreads();
     }
 

@@ -1,5 +1,8 @@
 #include "backend/cuda/kernels/hopper/hopper.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "backend/cuda/codegen/code_writer.hpp"
 #include "support/text.hpp"
 
@@ -14,14 +17,27 @@ void mend_small_map(TensorMap& map, const MappedTensor& tensor) {
   if (driver().version <= 13010 && bytes < 131072) map.words[1] &= ~(uint64_t{1} << 21);
 }
 
+int data_type(const MappedTensor& tensor) {
+  return tensor.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+}
+
+template <class Size>
+std::array<Size, 5> in_elements(const MappedTensor& tensor, std::span<const Size> sizes) {
+  std::array<Size, 5> result{};
+  std::ranges::copy(sizes, result.begin());
+  if (tensor.rounds_to_tf32) result[0] /= 2;
+  return result;
+}
+
 }  // namespace
 
 TensorMap tiled_map(const MappedTensor& tensor, std::span<const unsigned> box) {
   const unsigned steps[] = {1, 1, 1, 1, 1};
   TensorMap map{};
-  driver().encode_tiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, tensor.sizes.size(), tensor.address,
-                        tensor.sizes.data(), tensor.strides.data(), box.data(), steps, 0,
-                        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
+  driver().encode_tiled(&map, data_type(tensor), tensor.sizes.size(), tensor.address,
+                        in_elements(tensor, tensor.sizes).data(), tensor.strides.data(),
+                        in_elements(tensor, box).data(), steps, 0, CU_TENSOR_MAP_SWIZZLE_128B,
+                        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
   mend_small_map(map, tensor);
   return map;
 }
@@ -29,9 +45,10 @@ TensorMap tiled_map(const MappedTensor& tensor, std::span<const unsigned> box) {
 TensorMap window_map(const MappedTensor& tensor, std::span<const int> lower, std::span<const int> upper,
                      std::span<const unsigned> steps, unsigned pixels) {
   TensorMap map{};
-  driver().encode_im2col(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, tensor.sizes.size(), tensor.address,
-                         tensor.sizes.data(), tensor.strides.data(), lower.data(), upper.data(), 64, pixels,
-                         steps.data(), 0, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
+  driver().encode_im2col(&map, data_type(tensor), tensor.sizes.size(), tensor.address,
+                         in_elements(tensor, tensor.sizes).data(), tensor.strides.data(), lower.data(),
+                         upper.data(), tensor.rounds_to_tf32 ? 32 : 64, pixels, steps.data(), 0,
+                         CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
   mend_small_map(map, tensor);
   return map;
 }
@@ -41,10 +58,11 @@ std::string wgmma_function(const char* name, OperandTypes types, int64_t columns
   const int64_t count = columns / 2;
   const bool is_whole = is_integer(types.a);
   const auto name_of = [](DType dtype) {
-    return is_half(dtype)          ? type_name(dtype)
-           : dtype == DType::Int8  ? "s8"
-           : dtype == DType::UInt8 ? "u8"
-                                   : "e4m3";
+    return is_half(dtype)            ? type_name(dtype)
+           : dtype == DType::Float32 ? "tf32"
+           : dtype == DType::Int8    ? "s8"
+           : dtype == DType::UInt8   ? "u8"
+                                     : "e4m3";
   };
   std::string registers;
   std::string operands;
@@ -65,7 +83,7 @@ std::string wgmma_function(const char* name, OperandTypes types, int64_t columns
                             : !is_half(types.a) ? ", 1, 1"
                             : is_shared         ? ", 1, 1, 0, 0"
                                                 : ", 1, 1, 1";
-  const std::string form = text("m64n{}k{}.{}.{}.{}", columns, is_half(types.a) ? 16 : 32,
+  const std::string form = text("m64n{}k{}.{}.{}.{}", columns, 32 / byte_width(types.a),
                                 is_whole ? "s32" : "f32", name_of(types.a), name_of(types.b));
   return text(
       "__forceinline__ void {0}({5} (&sums)[{1}], {2} a, u64 b, int adds) {{\n"

@@ -13,22 +13,25 @@ namespace castiron::cuda {
 // The shared memory that a block takes beyond its dynamic memory.
 constexpr int64_t block_overhead_bytes = 2560;
 
-// A tensor of halves or of pairs of bytes, innermost axis first. Strides are in bytes, and the innermost axis
+// Its innermost axis comes first, and is counted in units of two bytes. Strides are in bytes, and that axis
 // has none.
 struct MappedTensor {
   Address address;
   std::span<const uint64_t> sizes;
   std::span<const uint64_t> strides;
+  // Whether it holds float32, which TMA is to round; wgmma alone would cut the low bits off. A copy's
+  // innermost coordinate then counts floats.
+  bool rounds_to_tf32 = false;
 };
 
-// Both copy rows of 64 elements, swizzled, and give zeros outside the tensor.
+// Both copy rows of 64 units, swizzled, and give zeros outside the tensor.
 TensorMap tiled_map(const MappedTensor& tensor, std::span<const unsigned> box);
 TensorMap window_map(const MappedTensor& tensor, std::span<const int> lower, std::span<const int> upper,
                      std::span<const unsigned> steps, unsigned pixels);
 
 enum class LeftOperand : uint8_t { Shared, Registers };
 
-// Both 16-bit floats, both 8-bit integers, or both Float8E4M3FN.
+// Both 16-bit floats, both float32, both 8-bit integers, or both Float8E4M3FN.
 struct OperandTypes {
   DType a;
   DType b;

@@ -66,7 +66,8 @@ double estimate_cycles(GemmWork work, const Tiling& tiling, const DeviceModel& g
       (overlaps ? 0 : (load - 1) * (rates.exposed_finish - 1) * finishing) +
       (tile.teams > 1 ? rates.last_finish * finishing : 0) -
       (tile.residents() > 1 && load == 1 ? rates.early_start * finishing : 0);
-  const double result_bytes = (work.stores_bytes ? 1 : 2) + (work.has_residual ? 2 : 0);
+  const double result_bytes =
+      real(work.result_bytes + (work.has_residual ? std::max<int64_t>(work.result_bytes, 2) : 0));
   const double storing =
       real(work.rows) * real(work.columns) * result_bytes / rates.result_rate / gpu.multiprocessors;
   const double tiles = std::cbrt(cube(computing) + cube(storing));
@@ -84,10 +85,11 @@ double estimate_library_cycles(const GemmWork& work, bool needs_a_pass, const De
   const double products = rates.library_product * results * real(work.steps) / 32;
   const double moving = (128 * real(work.steps) * real(work.columns + work.rows) *
                              missing_share(work, gpu, rates) / gpu.multiprocessors +
-                         results * (work.has_residual ? 4 : 2)) /
+                         results * real(work.result_bytes) * (work.has_residual ? 2 : 1)) /
                         rates.library_memory_rate;
   return rates.library_launch + rates.library_step * real(work.steps) + std::hypot(products, moving) +
-         (needs_a_pass ? rates.library_pass + 4 * results / rates.library_pass_rate : 0);
+         (needs_a_pass ? rates.library_pass + 2 * real(work.result_bytes) * results / rates.library_pass_rate
+                       : 0);
 }
 
 }  // namespace castiron::cuda

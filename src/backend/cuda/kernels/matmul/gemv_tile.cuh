@@ -41,7 +41,7 @@ __forceinline__ void pair_up(u32* pairs, const Pack<T, Count>& pack) {
 }
 
 __forceinline__ void add_up(float (&totals)[4], const u32* pairs) {
-  constexpr u32 ones[] = {pair_of_ones, pair_of_ones, pair_of_ones, pair_of_ones};
+  constexpr u32 ones[] = {word_of_ones, word_of_ones, word_of_ones, word_of_ones};
   multiply(totals, ones, pairs[0], pairs[1]);
 }
 

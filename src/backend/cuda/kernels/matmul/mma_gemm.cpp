@@ -34,7 +34,7 @@ constexpr MmaTile mma_tiles[] = {{32, 32, 1, 1, 4, 8},
                                  {128, 128, 2, 4, 1, 3}};
 
 bool suits(const Kernel& kernel, const Setting& setting) {
-  return has_aligned_operands(kernel, setting.program) && kernel.result.shape.size() <= 4;
+  return has_aligned_operands(kernel, setting) && kernel.result.shape.size() <= 4;
 }
 
 class MmaGemm : public Step {
@@ -96,7 +96,8 @@ class MmaGemm : public Step {
         tile.warps_down, tile.warps_across, tile.warps_deep, tile.stages);
   }
 
-  bool is_aligned() const { return epilogue_.lanes() == 8; }
+  bool is_aligned() const { return in_units(kernel_, epilogue_.lanes()) == 8; }
+  int64_t steps() const { return ceil_quotient(in_units(kernel_, depth_), 64); }
   int64_t blocks_of(const MmaTile& tile, int64_t rows) const {
     return ceil_quotient(rows, tile.rows) * ceil_quotient(columns_, tile.columns);
   }
@@ -106,10 +107,10 @@ class MmaGemm : public Step {
   double library_cycles(int64_t rows) const {
     const DeviceModel& gpu = setting_.gpu;
     const double results = static_cast<double>(rows) * static_cast<double>(columns_) / gpu.multiprocessors;
-    const auto depth = static_cast<double>(depth_);
+    const auto depth = static_cast<double>(in_units(kernel_, depth_));
     return (is_conv_ ? 5000 + 2 * depth : 2600 + 0.8 * depth) +
            results * ((is_aligned() ? 2.2 : 6) * depth / gpu.tensor_core_rate + 0.15) +
-           (library_needs_a_pass_ ? 1900 + 0.27 * results : 0);
+           (library_needs_a_pass_ ? 1900 + 0.27 * results * static_cast<double>(in_units(kernel_, 1)) : 0);
   }
 
   // A step waits for the tensor cores, or for shared memory, which the copies write and the warps read.
@@ -118,8 +119,8 @@ class MmaGemm : public Step {
     const double products = 128.0 * tile.rows * tile.columns / gpu.tensor_core_rate;
     const double moving = tile.rows * (tile.warps_across + 3) + tile.columns * (tile.warps_down + 3) - 80;
     const auto load = static_cast<double>(ceil_quotient(blocks_of(tile, rows), gpu.multiprocessors));
-    return load * (std::max(1.2 * products, 0.85 * moving) * static_cast<double>(ceil_quotient(depth_, 64)) +
-                   100 + 0.1 * tile.rows * tile.columns + tile.partial_bytes() / 128.0);
+    return load * (std::max(1.2 * products, 0.85 * moving) * static_cast<double>(steps()) + 100 +
+                   0.1 * tile.rows * tile.columns + tile.partial_bytes() / 128.0);
   }
 
   Launch plan(const Planner& planner, const Compiled& compiled, int64_t rows) const {
@@ -145,7 +146,7 @@ class MmaGemm : public Step {
     } else {
       params.row_stride = a.strides[1].evaluate(planner.binding);
     }
-    const int64_t used_stages = std::min<int64_t>(tile.stages, ceil_quotient(depth_, 64));
+    const int64_t used_stages = std::min<int64_t>(tile.stages, steps());
     const Grid grid{planner.kernels.function(planner.wide_indices ? source(tile, true) : compiled.source),
                     blocks, int64_t{32} * tile.warps(),
                     std::max<int64_t>(used_stages * tile.stage_bytes(), tile.partial_bytes())};
@@ -174,7 +175,8 @@ class MmaGemm : public Step {
 // It leaves some sizes to the next provider, so it takes only what that takes too.
 template <const KernelProvider& Library>
 bool accepts(const Node& node, const DeviceModel& gpu) {
-  return !gpu.has_wgmma && is_half(node.type.dtype) && Library.accepts(node, gpu);
+  return !gpu.has_wgmma && (is_half(node.type.dtype) || node.type.dtype == DType::Float32) &&
+         Library.accepts(node, gpu);
 }
 
 }  // namespace

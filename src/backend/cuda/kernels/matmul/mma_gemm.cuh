@@ -1,9 +1,9 @@
-// GEMM and implicit-GEMM convolution for 16-bit floats, with mma.sync and cp.async.
+// GEMM and implicit-GEMM convolution for 16-bit floats or TF32, with mma.sync and cp.async.
 //
-// Tiles: 32 to 128 rows by 32 to 128 columns, 64 deep in each step. Warps share a tile by rows, by columns,
-// and in small tiles by depth (sliced-K), which they then sum through shared memory in a fixed order.
-// Pipeline: all threads copy into a ring of 3 to 8 swizzled stages, with one barrier for each step. The
-// generated epilogue runs from registers.
+// Tiles: 32 to 128 rows by 32 to 128 columns, 128 bytes deep in each step. Warps share a tile by rows, by
+// columns, and in small tiles by depth (sliced-K), which they then sum through shared memory in a fixed
+// order. Pipeline: all threads copy into a ring of 3 to 8 swizzled stages, with one barrier for each step.
+// The generated epilogue runs from registers.
 //
 // The includer defines T, is_conv, tile_rows, tile_columns, warps_down, warps_across, warps_deep, stages, and
 // the epilogue: lanes (8, 4 or 1), Fetched, fetch() and finish().
@@ -14,6 +14,9 @@
 constexpr int threads = 32 * warps_down * warps_across * warps_deep;
 constexpr int warp_rows = tile_rows / warps_down, warp_columns = tile_columns / warps_across;
 constexpr int stage_bytes = (tile_rows + tile_columns) * 128;
+constexpr int step_depth = 128 / sizeof(Stored<T>);
+// The neighbouring columns that a thread gets. Otherwise they are as the MMA gives them, in pairs.
+constexpr int column_run = lanes == 1 ? 2 : same<T, float> ? 4 : 8;
 
 // A pack is a thread's 8 sums in one row and one group of 32 columns.
 using Sums = float[warp_rows / 16][warp_columns / 8][4];
@@ -25,6 +28,10 @@ __forceinline__ float& element(Sums& sums, int pack, int i) {
   return sums[eighth / 2][pack % row_packs * 4 + i / 2][eighth % 2 * 2 + i % 2];
 }
 
+__forceinline__ int column_in_group(u32 quad, u32 i) {
+  return (i / column_run * 4 + quad) * column_run + i % column_run;
+}
+
 // Of a stage's 16 bytes, counted in rows of 8 of them.
 __forceinline__ u32 swizzled(int row, int chunk) { return row * 128 + (chunk ^ row % 8) * 16; }
 
@@ -33,7 +40,7 @@ struct Copier {
   static constexpr int apart = threads / 8, a_copies = tile_rows / apart, b_copies = tile_columns / apart;
 
   const MmaGemmParams& params;
-  int at = threadIdx.x % 8 * 8;  // along the depth
+  int at = threadIdx.x % 8 * (step_depth / 8);  // along the depth
   int channel = at, tap_y = 0, tap_x = 0;
   const Stored<T>*a[a_copies], *b[b_copies];
   int top[a_copies], left[a_copies];
@@ -59,10 +66,10 @@ struct Copier {
       b[i] = static_cast<const Stored<T>*>(params.weights) + i64(first_column + column_of(i)) * params.depth;
   }
 
-  // Place 8t + 2q + e of a group of 32 takes column 8q + 2t + e, so that a pack's columns are neighbours.
+  // Place 8t + 2q + e of a group of 32 takes the column of thread q's element 2t + e.
   static __forceinline__ int column_of(int copy) {
     const int place = threadIdx.x / 8 + copy * apart;
-    return lanes > 1 ? (place & ~30) | (place >> 2 & 6) | (place << 2 & 24) : place;
+    return (place & ~31) + column_in_group(place >> 1 & 3, (place >> 2 & 6) | (place & 1));
   }
 
   __forceinline__ void copy_step(u8* stage) {
@@ -84,16 +91,17 @@ struct Copier {
     for (int i = 0; i < b_copies; ++i)
       start_async_copy<16>(to + (tile_rows + i * apart) * 128, b[i] + at,
                            exists && column_of(i) < columns_left);
-    at += 64, channel += 64;
+    at += step_depth, channel += step_depth;
   }
 };
 
-// A warp's operands for 16 of a step's depth. `row` and `column` are where its part starts in the tile.
+// A warp's operands for a quarter of a step's depth. `row` and `column` are where its part starts in the
+// tile.
 struct Fragments {
   u32 a[warp_rows / 16][4], b[warp_columns / 16][4];
 
-  __forceinline__ void load(u32 stage, int row, int column, int sixteen) {
-    const int lane = threadIdx.x % 32, chunk = 2 * sixteen;
+  __forceinline__ void load(u32 stage, int row, int column, int quarter) {
+    const int lane = threadIdx.x % 32, chunk = 2 * quarter;
 #pragma unroll
     for (int i = 0; i < warp_rows / 16; ++i)
       load_matrices<false>(a[i], stage + (row + 16 * i) * 128 + swizzled(lane % 16, chunk + lane / 16));
@@ -101,6 +109,12 @@ struct Fragments {
     for (int j = 0; j < warp_columns / 16; ++j) {
       load_matrices<false>(b[j], stage + (tile_rows + column + 16 * j) * 128 +
                                      swizzled(lane % 8 + lane / 16 * 8, chunk + lane / 8 % 2));
+    }
+    if constexpr (same<T, float>) {
+#pragma unroll
+      for (auto& words : a) round_to_tf32(words);
+#pragma unroll
+      for (auto& words : b) round_to_tf32(words);
     }
   }
   __forceinline__ void multiply_into(Sums& sums) const {
@@ -126,9 +140,7 @@ struct Finisher {
     return row + (first_pack + own) / row_packs * 8 + threadIdx.x % 32 / 4;
   }
   __forceinline__ int column_of(int own, int part) const {
-    const int quad = threadIdx.x % 4;
-    return column + (first_pack + own) % row_packs * 32 +
-           (lanes > 1 ? 8 * quad + part * lanes : part / 2 * 8 + 2 * quad + part % 2);
+    return column + (first_pack + own) % row_packs * 32 + column_in_group(threadIdx.x % 4, part * lanes);
   }
   __forceinline__ void fetch_all() {
 #pragma unroll
@@ -157,7 +169,8 @@ extern "C" __global__ void __launch_bounds__(threads)
   const u32 block = block_number<u32>(args.position), minor = block % across, major = block / across;
   const int first_row = (rows_first ? minor : major) * tile_rows,
             first_column = (rows_first ? major : minor) * tile_columns;
-  const int warp = threadIdx.x / 32, slice = warp % warps_deep, steps = (params.depth + 63) / 64;
+  const int warp = threadIdx.x / 32, slice = warp % warps_deep,
+            steps = (params.depth + step_depth - 1) / step_depth;
   const int row = warp / warps_deep / warps_across * warp_rows,
             column = warp / warps_deep % warps_across * warp_columns;
 
@@ -186,8 +199,8 @@ extern "C" __global__ void __launch_bounds__(threads)
     if (step + stages - 1 < steps) copier.copy_step(ring + vacant * stage_bytes);
     end_copy_group();
 #pragma unroll
-    for (int sixteen = 0; sixteen < 4; sixteen += warps_deep) {
-      if (sixteen > 0) fragments.load(address, row, column, slice + sixteen);
+    for (int quarter = 0; quarter < 4; quarter += warps_deep) {
+      if (quarter > 0) fragments.load(address, row, column, slice + quarter);
       fragments.multiply_into(sums);
     }
     vacant = stage, stage = stage + 1 == stages ? 0 : stage + 1;

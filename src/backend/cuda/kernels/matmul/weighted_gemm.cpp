@@ -6,11 +6,16 @@
 
 namespace castiron::cuda {
 
-bool has_aligned_operands(const Kernel& kernel, const Program& program) {
-  if (!is_half(kernel.dtype) || (kernel.anchor != Op::MatMul && kernel.anchor != Op::Conv)) return false;
+bool has_aligned_operands(const Kernel& kernel, const Setting& setting) {
+  const Program& program = setting.program;
+  if (!setting.options.uses_tensor_cores(kernel.dtype) ||
+      (kernel.anchor != Op::MatMul && kernel.anchor != Op::Conv))
+    return false;
   const View& a = kernel.operands[0];
   const View& b = kernel.operands[1];
-  const auto is_aligned = [](const Dim& size) { return size.divisor() % 8 == 0; };
+  const auto is_aligned = [&](const Dim& size) {
+    return size.divisor() % (16 / byte_width(kernel.dtype)) == 0;
+  };
   if (kernel.anchor == Op::Conv)
     return std::get<Window>(kernel.attributes).groups == 1 && is_aligned(a.shape.back());
   if (a.shape[0] != 1 || !is_aligned(a.shape[2]) || !is_aligned(a.strides[1]) || !is_aligned(a.offset))
@@ -23,7 +28,7 @@ bool has_aligned_operands(const Kernel& kernel, const Program& program) {
 
 int epilogue_lanes(const Kernel& kernel) {
   const int64_t divisor = extent_of(kernel.loop.inner[0]).divisor();
-  return divisor % 8 == 0 ? 8 : divisor % 4 == 0 ? 4 : 1;
+  return divisor % 8 == 0 && kernel.operand_dtype != DType::Float32 ? 8 : divisor % 4 == 0 ? 4 : 1;
 }
 
 const Kernel* next_gemm(const Setting& setting, int position, bool (*suits)(const Kernel&, const Setting&)) {

@@ -1,16 +1,21 @@
-// What the GEMMs of halves by weights, on wgmma and on mma.sync, ask of a MatMul or a Conv.
+// What the GEMMs by weights, of halves or in TF32, on wgmma and on mma.sync, ask of a MatMul or a Conv.
 #pragma once
 
 #include "backend/cuda/runtime/step.hpp"
 
 namespace castiron::cuda {
 
-// Whether it is one product, whose left operand can be copied 16 bytes at a time and whose weights have their
-// depth last. Constants and filters are laid out to suit; a matrix that comes with the call must suit as it
-// is.
-bool has_aligned_operands(const Kernel& kernel, const Program& program);
+// Whether it is one product for tensor cores, whose left operand can be copied 16 bytes at a time and whose
+// weights have their depth last. Constants and filters are laid out to suit; a matrix that comes with the
+// call must suit as it is.
+bool has_aligned_operands(const Kernel& kernel, const Setting& setting);
 
-// How many neighbouring columns its epilogue can take at once: 8, 4 or 1.
+// So many of the kernel's operands' elements, in units of two bytes.
+inline int64_t in_units(const Kernel& kernel, int64_t elements) {
+  return elements * byte_width(kernel.operand_dtype) / 2;
+}
+
+// How many neighbouring columns its epilogue can take at once: 8, 4 or 1. Of float32, 4 fill a store.
 int epilogue_lanes(const Kernel& kernel);
 
 // The first kernel after that position for which `suits` holds; null if there is none.

@@ -4,12 +4,12 @@
 #include "backend/cuda/kernels/matmul/wgmma_producer.cuh"
 
 // A warp has 16 rows of each slab. The weights arrive with their rows shuffled, so that a thread's sums form
-// packs of 8 neighbouring columns.
+// packs of 8 columns, in one or two runs.
 using Sums = Sum[slabs][tile_columns / 2];
 // So many packs, one for each of a thread's rows, have the same columns.
 constexpr int thread_rows = 2 * slabs;
 constexpr int packs = thread_rows * tile_columns / 32;
-// Rows that are aligned to only half of a pack are finished in halves.
+// Two runs, or rows that are aligned to only half of a pack, are finished in halves.
 constexpr int pack_parts = lanes == 4 ? 2 : 1;
 
 // A pack's 32 columns are shared among four threads.
@@ -95,7 +95,13 @@ struct Finisher {
   __forceinline__ int row_of(int pack) const {
     return taps > 1 ? stored_rows[pack % thread_rows] : first_row(pack) + threadIdx.x % 32 / 4;
   }
-  __forceinline__ int column_of(int pack) const { return first_column(pack) + threadIdx.x % 4 * 8; }
+  // Of a pack's element, in its group of 32.
+  static __forceinline__ int place_of(int i) {
+    return (i / column_run * 4 + threadIdx.x % 4) * column_run + i % column_run;
+  }
+  __forceinline__ int column_of(int pack, int part) const {
+    return first_column(pack) + place_of(part * lanes);
+  }
   __forceinline__ bool owns(int pack) const {
     return !can_split || is_paired(params) || owner_of(pack) == blockIdx.y;
   }
@@ -110,7 +116,7 @@ struct Finisher {
 #pragma unroll
     for (int i = First * pack_parts; i < End * pack_parts && lanes > 1; ++i) {
       const int pack = i / pack_parts, part = i % pack_parts;
-      const u32 at = u32(min(column_of(pack) + part * lanes, params.columns - lanes)) / lanes;
+      const u32 at = u32(min(column_of(pack, part), params.columns - lanes)) / lanes;
       if (pack % thread_rows == 0) {
         fetch_by_column(args, at, fetched[pack][part]);
       } else {
@@ -137,7 +143,7 @@ struct Finisher {
     const int lane = threadIdx.x % 32;
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < 8; ++i) own[lane / 4][lane % 4 * 8 + i] = values[i];
+    for (int i = 0; i < 8; ++i) own[lane / 4][place_of(i)] = values[i];
     __syncwarp();
     const int at_column = first_column(pack) + lane;
     Sum mine[8];
@@ -170,7 +176,7 @@ struct Finisher {
     if constexpr (lanes > 1) {
 #pragma unroll
       for (int part = 0; part < pack_parts; ++part) {
-        const int at = column_of(pack) + part * lanes;
+        const int at = column_of(pack, part);
         if (owns(pack) && row_of(pack) < end_row && has_column(at))
           finish(args, row_of(pack), u32(at) / lanes, fetched[pack][part], values + part * lanes);
       }

@@ -26,7 +26,7 @@ constexpr int64_t widest_tile = 256;
 int narrow(int64_t number) { return static_cast<int>(number); }
 
 bool is_conv(const Kernel& kernel) { return std::holds_alternative<Window>(kernel.attributes); }
-int64_t elements_in_unit(const Kernel& kernel) { return 2 / byte_width(kernel.operand_dtype); }
+bool is_tf32(const Kernel& kernel) { return kernel.operand_dtype == DType::Float32; }
 
 int64_t conv_groups(const Kernel& kernel) {
   return is_conv(kernel) ? std::get<Window>(kernel.attributes).groups : 1;
@@ -35,19 +35,22 @@ int64_t conv_groups(const Kernel& kernel) {
 // Whether each tile can lie in one of a convolution's groups, and no MMA reach into the next group's
 // channels.
 bool has_wide_groups(const Kernel& kernel) {
-  if (kernel.anchor != Op::Conv || !is_half(kernel.dtype) || kernel.result.shape.size() != 4) return false;
-  const int64_t channels = kernel.operands[1].shape.back().constant();
+  if (kernel.anchor != Op::Conv || kernel.result.shape.size() != 4) return false;
+  const int64_t channels = in_units(kernel, kernel.operands[1].shape.back().constant());
   const int64_t filters = kernel.result.shape.back().constant() / conv_groups(kernel);
   return (channels == 32 || channels % 64 == 0) && filters % weight_column_group == 0;
 }
 
 // Row 8q + 2t + e of each group of 32 lands at 8t + 2q + e, which is where thread q of a quad finds it in
-// wgmma's result.
-TensorMap weights_map(Address address, uint64_t columns, uint64_t depth, unsigned box_columns) {
+// wgmma's result. For float32, row 4q + 2t + e of each 16 does.
+TensorMap weights_map(Address address, uint64_t columns, uint64_t depth, unsigned box_columns,
+                      bool is_float) {
   const uint64_t row = 2 * depth;
-  const uint64_t sizes[] = {depth, 2, 4, 4, (columns + 31) / 32};
-  const uint64_t strides[] = {row, 8 * row, 2 * row, 32 * row};
-  return tiled_map({address, sizes, strides}, std::array{64U, 2U, 4U, 4U, box_columns / 32});
+  const unsigned run = is_float ? 4 : 8;
+  const uint64_t sizes[] = {depth, 2, 4, run / 2, (columns + 31) / 32 * 8 / run};
+  const uint64_t strides[] = {row, run * row, 2 * row, 4 * row * run};
+  return tiled_map({address, sizes, strides, is_float},
+                   std::array{64U, 2U, 4U, run / 2, box_columns / 4 / run});
 }
 
 int upper_corner(const Geometry::Axis& axis) { return narrow(axis.padding_after() - axis.reach()); }
@@ -70,7 +73,7 @@ bool can_share_taps(const Kernel& kernel) {
   if (window == nullptr || extent_of(kernel.loop.inner[0]).divisor() % 8 != 0) return false;
   const int64_t taps = window->size.back();
   const bool is_padded = window->padding.back().is_constant() && window->padding.back().constant() > 0;
-  const int64_t channels = kernel.operands[1].shape.back().divisor() / elements_in_unit(kernel);
+  const int64_t channels = in_units(kernel, kernel.operands[1].shape.back().divisor());
   return taps > 1 && taps <= 13 && window->strides.back() == 1 &&
          (taps - 1) * window->dilations.back() <= 64 &&
          (is_padded || window->groups > 1 || channels % 64 == 0 || taps * channels > 128);
@@ -136,11 +139,11 @@ struct WgmmaGemm::Sizes {
   // memory instead.
   bool may_overread = false;
 
-  TensorMap a_map(Address address, int64_t depth, TileShape tile) const {
+  TensorMap a_map(Address address, int64_t depth, TileShape tile, bool is_float) const {
     const auto tile_rows = static_cast<unsigned>(tile.rows);
     const auto size = [](int64_t number) { return static_cast<uint64_t>(number); };
     if (!work.is_conv) {
-      return tiled_map({address, std::array{size(depth), size(work.rows)}, a_strides},
+      return tiled_map({address, std::array{size(depth), size(work.rows)}, a_strides, is_float},
                        std::array{64U, tile_rows});
     }
     std::array<uint64_t, 5> sizes = {size(may_overread && tile.taps > 1 ? 64 : conv.channels)};
@@ -156,18 +159,20 @@ struct WgmmaGemm::Sizes {
     // Lines then have their padding, and a tile the pixels that its last taps reach.
     upper[0] += tile.reach;
     sizes[axes.size() + 1] = size(conv.batch);
-    return window_map({address, std::span(sizes).first(axes.size() + 2), a_strides}, lower, upper, steps,
-                      tile_rows + tile.reach);
+    return window_map({address, std::span(sizes).first(axes.size() + 2), a_strides, is_float}, lower, upper,
+                      steps, tile_rows + tile.reach);
   }
 };
 
 bool WgmmaGemm::suits(const Kernel& kernel, const Setting& setting) {
-  if (conv_groups(kernel) > 1) return has_wide_groups(kernel);
-  if (!has_aligned_operands(kernel, setting.program)) return false;
+  if (conv_groups(kernel) > 1)
+    return setting.options.uses_tensor_cores(kernel.dtype) && has_wide_groups(kernel);
+  if (!has_aligned_operands(kernel, setting)) return false;
   const View& a = kernel.operands[0];
   const View& b = kernel.operands[1];
   // TMA is slow to fill the rest of a step with zeros, and a volume has many such steps.
-  if (a.shape.size() == 5) return is_nonnegative(a.shape.back() - (can_share_taps(kernel) ? 16 : 64)) == true;
+  if (a.shape.size() == 5)
+    return is_nonnegative(a.shape.back() * in_units(kernel, 1) - (can_share_taps(kernel) ? 16 : 64)) == true;
   // Weights that come with the call must end with a whole group of columns, or leave room to shift the last
   // tile.
   return kernel.anchor == Op::Conv || is_static_constant(b, setting.program) ||
@@ -181,17 +186,16 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
       setting_(setting),
       epilogue_(kernel.loop, epilogue_lanes(kernel)),
       rows_(iteration_count(kernel.loop.outer)),
-      depth_((is_conv(kernel) ? product(std::span(kernel.operands[1].shape).subspan(1))
-                              : kernel.operands[0].shape.back())
-                 .constant() /
-             elements_in_unit(kernel)),
+      depth_(in_units(kernel, (is_conv(kernel) ? product(std::span(kernel.operands[1].shape).subspan(1))
+                                               : kernel.operands[0].shape.back())
+                                  .constant())),
       work_{.columns = kernel.result.shape.back().constant(),
             .steps = ceil_quotient(depth_, 64),
             .is_conv = is_conv(kernel),
             .has_aligned_rows = epilogue_.lanes() > 1,
             .groups = kernel.anchor == Op::GroupedMatMul ? kernel.operands[1].shape[0].constant() : 0,
             .promotes = types.a == DType::Float8E4M3FN && 2 * depth_ > deepest_float8_sum,
-            .stores_bytes = byte_width(kernel.loop.dtype) == 1} {
+            .result_bytes = std::min<int64_t>(byte_width(kernel.loop.dtype), is_tf32(kernel) ? 4 : 2)} {
   for (const Instruction& instruction : kernel.loop.code) {
     work_.has_activation |= info(instruction.function).kind == FunctionClass::Costly;
     work_.has_residual |=
@@ -200,14 +204,14 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
                             [&](const Dim& row) { return instruction.index.mentions(row); });
   }
   if (conv_groups(kernel) > 1) {
-    const int64_t channels = kernel.operands[1].shape.back().constant();
+    const int64_t channels = in_units(kernel, kernel.operands[1].shape.back().constant());
     work_.group_columns = work_.columns / conv_groups(kernel);
     work_.slices = channels == 32 ? 2 : 4;
     work_.steps = depth_ / channels * ceil_quotient(channels, 64);
   }
   if (can_share_taps(kernel)) {
     const auto& window = std::get<Window>(kernel.attributes);
-    const int64_t channels = kernel.operands[1].shape.back().constant() / elements_in_unit(kernel);
+    const int64_t channels = in_units(kernel, kernel.operands[1].shape.back().constant());
     const Dim& width = kernel.result.shape[window.size.size()];
     work_.taps = narrow(window.size.back());
     work_.reach = (work_.taps - 1) * narrow(window.dilations.back());
@@ -223,7 +227,7 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
     shapes_.push_back({128, work_.columns > 32 && work_.group_columns % 64 == 0 ? 64 : 32});
   for (const TileShape tile : shapes_) sources_.push_back(source(tile, false));
   // cuBLASLt is far slower where the result's rows are not aligned.
-  if (kernel.anchor == Op::MatMul && epilogue_.lanes() == 8) {
+  if (kernel.anchor == Op::MatMul && in_units(kernel, epilogue_.lanes()) == 8) {
     library_needs_a_pass_ = !library_epilogue(kernel, true);
     for (GemmWork work = work_; const int64_t rows : counts) {
       work.rows = rows;
@@ -241,13 +245,13 @@ WgmmaGemm::WgmmaGemm(const Kernel& kernel, const Setting& setting, int position,
 std::string WgmmaGemm::source(TileShape tile, bool wide_indices) const {
   return text(
       "{}{}{}using Sum = {};\nconstexpr int window_axes = {}, group_count = {}, group_columns = {}, slices = "
-      "{};\nconstexpr bool shifts_last_tile = {};\n"
+      "{};\nconstexpr bool shifts_last_tile = {}, is_tf32 = {};\n"
       "#include \"backend/cuda/kernels/matmul/wgmma_gemm.cuh\"\n",
       tile.definitions(), epilogue_.source(wide_indices),
       wgmma_function("multiply", types_, tile.columns, LeftOperand::Shared),
       is_integer(types_.a) ? "int" : "float", work_.is_conv ? kernel_.result.shape.size() - 2 : 0,
       work_.groups, work_.group_columns, tile.taps > 1 || work_.group_columns > 0 ? work_.slices : 4,
-      shifts_last_tile());
+      shifts_last_tile(), is_tf32(kernel_));
 }
 
 WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
@@ -255,11 +259,12 @@ WgmmaGemm::Sizes WgmmaGemm::bind(const Binding& binding) const {
   Sizes sizes{.work = work_, .a_offset = byte_offset(a, kernel_.operand_dtype, binding)};
   sizes.work.rows = rows_.evaluate(binding);
   if (!work_.is_conv) {
-    sizes.a_strides[0] = 2 * (kernel_.anchor == Op::MatMul ? a.strides[1].evaluate(binding) : depth_);
+    sizes.a_strides[0] =
+        2 * (kernel_.anchor == Op::MatMul ? in_units(kernel_, a.strides[1].evaluate(binding)) : depth_);
     return sizes;
   }
   Geometry& conv = sizes.conv = Geometry(kernel_, binding);
-  conv.channels /= elements_in_unit(kernel_);
+  conv.channels = in_units(kernel_, conv.channels);
   sizes.a_strides[0] = 2 * conv.channels;
   sizes.a_strides[1] = sizes.a_strides[0] * conv.input[1];
   sizes.a_strides[2] = sizes.a_strides[1] * conv.input[0];
@@ -343,11 +348,11 @@ Launch WgmmaGemm::plan(const Planner& planner, const Sizes& sizes, const Tiling&
         std::clamp<int64_t>(threads_to_be_alone(grid.function), tile.threads(), tile.most_threads());
   return {[=, this, shifts = shifts_last_tile(),
            words = epilogue_.layout().bind(position_, planner.binding)](const Frame& frame) mutable {
-            const TensorMap a =
-                sizes.a_map(frame.buffers[kernel_.operands[0].buffer] + sizes.a_offset, depth_, tile);
+            const TensorMap a = sizes.a_map(frame.buffers[kernel_.operands[0].buffer] + sizes.a_offset,
+                                            depth_, tile, is_tf32(kernel_));
             const auto columns_from = [&](int64_t first, int64_t count) {
               return weights_map(frame.buffers[kernel_.operands[1].buffer] + 2 * first * depth_, count,
-                                 depth_, tile.columns / params.pair);
+                                 depth_, tile.columns / params.pair, is_tf32(kernel_));
             };
             const TensorMap b = columns_from(0, std::max<int64_t>(work_.groups, 1) * work_.columns -
                                                     (shifts ? work_.columns % weight_column_group : 0));
@@ -362,15 +367,15 @@ Launch WgmmaGemm::plan(const Planner& planner, const Sizes& sizes, const Tiling&
 
 template <Op Kind>
 bool accepts(const Node& node, const DeviceModel& gpu) {
-  return node.op == Kind && is_half(node.type.dtype) && gpu.has_wgmma;
+  return node.op == Kind && (is_half(node.type.dtype) || node.type.dtype == DType::Float32) && gpu.has_wgmma;
 }
 
 // TMA reads whole groups of columns, and shared memory holds a table of the groups.
 bool accepts_groups(const Node& node, const DeviceModel& gpu) {
   const auto shape =
       accepts<Op::GroupedMatMul>(node, gpu) ? static_extents(node.inputs[1].shape()) : std::nullopt;
-  return shape && (*shape)[0] <= 1024 && (*shape)[1] % weight_column_group == 0 && (*shape)[1] < 1 << 20 &&
-         (*shape)[2] % 8 == 0;
+  return shape && is_half(node.type.dtype) && (*shape)[0] <= 1024 && (*shape)[1] % weight_column_group == 0 &&
+         (*shape)[1] < 1 << 20 && (*shape)[2] % 8 == 0;
 }
 
 }  // namespace

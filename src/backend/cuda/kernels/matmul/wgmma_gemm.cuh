@@ -1,4 +1,4 @@
-// Persistent, warp-specialised GEMM, grouped GEMM and implicit-GEMM convolution for 16-bit floats or for
+// Persistent, warp-specialised GEMM, grouped GEMM and implicit-GEMM convolution for 16-bit floats, TF32 or
 // bytes, with wgmma and TMA.
 //
 // Tiles: 64 to 192 rows by 32 to 256 columns, 128 bytes deep in each step.
@@ -13,8 +13,8 @@
 //
 // The includer defines tile_rows, tile_columns, teams, taps, reach, slices (of 32 bytes, along a step), Sum,
 // promotes, slabs (of 64 rows, for each warpgroup), can_split, joins_in_ring, can_pair, borrows_registers,
-// spare_registers, most_threads, window_axes, group_count, group_columns, shifts_last_tile, multiply(), and
-// the epilogue: lanes (8, 4 or 1), Fetched and its two parts, their fetches, and finish().
+// spare_registers, most_threads, window_axes, group_count, group_columns, shifts_last_tile, is_tf32,
+// multiply(), and the epilogue: lanes (8, 4 or 1), Fetched and its two parts, their fetches, and finish().
 
 constexpr int team_warps = tile_rows / slabs / 16;
 

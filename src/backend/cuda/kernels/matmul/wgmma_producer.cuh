@@ -10,6 +10,11 @@ constexpr int pixel_bytes = (tile_rows + reach) * 128, a_bytes = (pixel_bytes + 
               b_bytes = tile_columns * 128;
 constexpr int stage_bytes = a_bytes + taps * b_bytes;
 constexpr int most_stages = WgmmaParams::most_stages;
+// The neighbouring columns that a thread gets. The weights are shuffled in groups of four such runs.
+constexpr int column_run = is_tf32 ? 4 : 8;
+
+// TMA's coordinate for a place along the depth, which is in units of two bytes.
+__forceinline__ int coordinate(u32 units) { return is_tf32 ? units / 2 : units; }
 
 // For a grouped matmul: where each group's rows start, and its tiles of them. The last entries are the ends.
 __shared__ int group_rows[group_count + 1], group_tiles[group_count + 1];
@@ -106,7 +111,7 @@ struct Tile {
   }
 };
 
-// A place along the depth: for a convolution, 64 channels of one tap, or of all `taps` along a line.
+// A place along the depth: for a convolution, 128 bytes of one tap, or of all `taps` along a line.
 struct Depth {
   int channel = 0, tap = 0, tap_x = 0, tap_y = 0, tap_z = 0;
 
@@ -155,7 +160,7 @@ struct Rows {
       asm volatile(
           "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, "
           "{%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(ring.tile()),
-          "l"(&map), "r"(ring.full()), "r"(depth.channel), "r"(x), "r"(y), "r"(z), "r"(image),
+          "l"(&map), "r"(ring.full()), "r"(coordinate(depth.channel)), "r"(x), "r"(y), "r"(z), "r"(image),
           "h"(u16(depth.tap_x * params.dilations[0])), "h"(u16(depth.tap_y * params.dilations[1])),
           "h"(u16(depth.tap_z * params.dilations[2]))
           : "memory");
@@ -163,14 +168,14 @@ struct Rows {
       asm volatile(
           "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, "
           "{%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(ring.tile()),
-          "l"(&map), "r"(ring.full()), "r"(first_channel + depth.channel), "r"(x), "r"(y), "r"(image),
-          "h"(u16(depth.tap_x * params.dilations[0])), "h"(u16(depth.tap_y * params.dilations[1]))
+          "l"(&map), "r"(ring.full()), "r"(coordinate(first_channel + depth.channel)), "r"(x), "r"(y),
+          "r"(image), "h"(u16(depth.tap_x * params.dilations[0])), "h"(u16(depth.tap_y * params.dilations[1]))
           : "memory");
     } else {
       asm volatile(
           "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
           "%4}], [%2];" ::"r"(ring.tile()),
-          "l"(&map), "r"(ring.full()), "r"(depth.channel), "r"(row)
+          "l"(&map), "r"(ring.full()), "r"(coordinate(depth.channel)), "r"(row)
           : "memory");
     }
   }
@@ -192,19 +197,20 @@ __forceinline__ void copy_weights(const WeightMaps& maps, const WgmmaParams& par
 #pragma unroll
   for (int tap = 0; tap < taps; ++tap) {
     const u32 to = ring.tile() + a_bytes + tap * b_bytes;
-    const int from = depth.in_weights(params) + tap * params.channels;
+    const int from = coordinate(depth.in_weights(params) + tap * params.channels);
     if (is_paired(params)) {
       const int first = blockIdx.y * (tile_columns / 2);
       asm volatile(
           "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
           "[%0], [%1, {%3, %4, %4, %4, %5}], [%2], %6;" ::"r"(to + first * 128),
-          "l"(&map), "r"(ring.full()), "r"(from), "r"(0), "r"((column + first) / 32), "h"(u16(3))
+          "l"(&map), "r"(ring.full()), "r"(from), "r"(0), "r"((column + first) / (4 * column_run)),
+          "h"(u16(3))
           : "memory");
     } else {
       asm volatile(
           "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, "
           "%4, %4, %5}], [%2];" ::"r"(to),
-          "l"(&map), "r"(ring.full()), "r"(from), "r"(0), "r"(column / 32)
+          "l"(&map), "r"(ring.full()), "r"(from), "r"(0), "r"(column / (4 * column_run))
           : "memory");
     }
   }

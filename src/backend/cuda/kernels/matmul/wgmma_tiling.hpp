@@ -70,8 +70,8 @@ struct GemmWork {
   int reach = 0;
   int slices = 4;
   double growth = 1;
-  bool promotes = false;  // as in TileShape
-  bool stores_bytes = false;
+  bool promotes = false;      // as in TileShape
+  int64_t result_bytes = 2;   // of an element
   int64_t group_columns = 0;  // of a grouped convolution, whose tiles each lie in one group
 };
 

@@ -35,10 +35,10 @@ __forceinline__ u32 level_pair(u32 word, int nth) {
     return multiply_add_pairs(masked_into(word << 4, 0x07f007f0, word << 8 & 0x80008000), 0x7b807b80,
                               0x80008000);
   } else if constexpr (same<T, f16>) {
-    return multiply_add_pairs(masked_into(word, 0x00ff00ff, 0x64006400), pair_of_ones, 0xe480e480);
+    return multiply_add_pairs(masked_into(word, 0x00ff00ff, 0x64006400), word_of_ones, 0xe480e480);
   } else {
     // A bfloat16 has seven bits of mantissa, so the eighth chooses between taking off 128 and 256.
-    return multiply_add_pairs(masked_into(word, 0x007f007f, 0x43004300), pair_of_ones,
+    return multiply_add_pairs(masked_into(word, 0x007f007f, 0x43004300), word_of_ones,
                               masked_into<true>(word, 0x00800080, 0xc300c300));
   }
 }
