@@ -5,8 +5,9 @@
 namespace castiron::cuda {
 namespace {
 
-// Long columns that take many microseconds, as in a pool over whole images. Every thread ends by joining a
-// vector of totals, so one wave of large blocks is best, and clusters pack well only into half of the GPU.
+// Long columns that are read once and take many microseconds, as in a pool over whole images. Every thread
+// ends by joining a vector of totals, so one wave of large blocks is best, and clusters pack well only into
+// half of the GPU.
 Teams for_long_columns(const ReductionSizes& job, int64_t processors) {
   Teams teams{.spread = job.rows / 8 < processors / 2 ? 4 : 8};
   const int64_t runs = ceil_quotient(job.rows, teams.spread);
@@ -24,8 +25,8 @@ Teams choose_teams(const ReductionSizes& job, const DeviceModel& gpu) {
   int spread = by_columns ? 8 : 1;
   // Clusters take longer to start and to join than a round of loads.
   const bool may_cluster = gpu.has_clusters && steps * spread >= 12000;
-  if (may_cluster && by_columns && has_vectors && rows * steps >= 1 << 19 && rows >= 32 &&
-      rows <= 8 * processors)
+  if (may_cluster && by_columns && has_vectors && reread_bytes == 0 && rows * steps >= 1 << 19 &&
+      rows >= 32 && rows <= 8 * processors)
     return for_long_columns(job, processors);
   while (spread > (may_cluster ? 2 : 1) && rows * (may_cluster ? 8 : 1) / spread < processors / 2 &&
          steps > 32)

@@ -68,11 +68,12 @@ KernelStore::Loaded KernelStore::load(const std::string& binary, bool overlaps) 
   driver().set_function_attribute(loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                   allowed - fixed);
   // A multiprocessor changes its split between L1 and shared memory only when it is empty, so kernels that
-  // are to overlap must agree on it.
-  if (overlaps) {
-    driver().set_function_attribute(loaded.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
-    loaded.binary = binary;
+  // are to overlap must agree on it. One that states no wish may be left with the split of the kernel before.
+  if (gpu_.has_pdl) {
+    driver().set_function_attribute(loaded.function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                    overlaps ? 100 : 10);
   }
+  if (overlaps) loaded.binary = binary;
   return loaded;
 }
 

@@ -20,7 +20,7 @@ class KernelStore {
   // Compiles those that are new, in parallel.
   void build(std::vector<std::string> sources);
   Handle function(const std::string& source);
-  // The same kernel, with as large an L1 as its shared memory leaves. It cannot overlap its neighbours, so
+  // The same kernel, with a large L1 and little shared memory. It cannot overlap its neighbours, so
   // this is for long launches that read their data several times.
   Handle function_with_large_l1(const std::string& source);
   // Those that it has loaded so far, for whatever may launch them after it has gone.
