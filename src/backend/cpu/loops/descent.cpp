@@ -13,24 +13,26 @@ using Kind = Instruction::Kind;
 
 constexpr int64_t record_size = 4;
 
-// A load from `rest + stride * i`, where i is a float that an instruction holds.
+// A load from `rest + stride * i`, where i is a number that an instruction holds.
 struct Lookup {
   int position;
   int buffer;
   Dim rest;
 };
 
-std::optional<Lookup> match_lookup(const Loop& loop, int slot, int64_t stride, DType dtype) {
+std::optional<Lookup> match_lookup(const Loop& loop, int slot, int64_t stride, DType dtype, DType word) {
   const Instruction& load = loop.code[slot];
   if (load.kind != Kind::Load || load.dtype != dtype || load.guard != Instruction::none) return std::nullopt;
   const std::vector<int> binds = dependencies(loop, load);
   if (binds.size() != 1) return std::nullopt;
   const Instruction& bind = loop.code[binds[0]];
   const Instruction& whole = loop.code[bind.operands[0]];
+  const int position = whole.kind == Kind::Cast && loop.code[whole.operands[0]].dtype == word
+                           ? whole.operands[0]
+                           : bind.operands[0];
   Dim rest = load.index - bind.index * stride;
-  if (whole.kind != Kind::Cast || loop.code[whole.operands[0]].dtype != dtype || rest.mentions(bind.index))
-    return std::nullopt;
-  return Lookup{whole.operands[0], load.buffer, std::move(rest)};
+  if (rest.mentions(bind.index)) return std::nullopt;
+  return Lookup{position, load.buffer, std::move(rest)};
 }
 
 template <class T>
@@ -40,13 +42,13 @@ T load(const std::byte* from) {
   return value;
 }
 
-template <class T>
+template <class T, class Real>
 class Walkers {
  public:
   explicit Walkers(const Walk& walk) : walk_(walk) {}
 
   void add(T start, int64_t row_start, T* result) {
-    walkers_[count_++] = {static_cast<int64_t>(start), walk_.features + row_start * width, result};
+    walkers_[count_++] = {start, walk_.features + row_start * width, result};
     if (count_ == capacity) finish();
   }
 
@@ -73,29 +75,30 @@ class Walkers {
   static constexpr int first_round = 6;
   static constexpr int later_round = 3;
 
-  static T next_of(const Walker& walker, const std::byte* records) {
-    const std::byte* record = records + walker.record * (record_size * width);
-    const T feature = load<T>(walker.row + static_cast<int64_t>(load<T>(record)) * width);
-    return load<T>(record + (3 - static_cast<int64_t>(feature <= load<T>(record + width))) * width);
+  static T next_of(const Walker& walker, const Walk& walk) {
+    const int64_t offset = walker.record * (record_size * width);
+    const std::byte* record = walk.records + offset;
+    const auto feature = load<Real>(walker.row + load<T>(record) * width);
+    return load<T>(
+        record + (3 - static_cast<int64_t>(feature <= load<Real>(walk.thresholds + offset + width))) * width);
   }
 
   void step_all() {
-    const std::byte* records = walk_.records;
+    const Walk walk = walk_;
 #pragma GCC unroll 4
-    for (int i = 0, count = count_; i < count; ++i)
-      walkers_[i].record = static_cast<int64_t>(next_of(walkers_[i], records));
+    for (int i = 0, count = count_; i < count; ++i) walkers_[i].record = next_of(walkers_[i], walk);
   }
 
   // A walk that a step has not moved will never move. Dropping is a pass of its own, so that no store's
   // address waits for a step.
   void last_step(bool drops) {
-    const std::byte* records = walk_.records;
+    const Walk walk = walk_;
     const int count = count_;
     std::array<bool, capacity> has_moved;
 #pragma GCC unroll 4
     for (int i = 0; i < count; ++i) {
       Walker& walker = walkers_[i];
-      const auto next = static_cast<int64_t>(*walker.result = next_of(walker, records));
+      const int64_t next = *walker.result = next_of(walker, walk);
       has_moved[i] = next != walker.record;
       walker.record = next;
     }
@@ -112,10 +115,10 @@ class Walkers {
   int count_ = 0;
 };
 
-template <class T>
+template <class T, class Real>
 void descend_as(const Walk& walk, const Tile& result, const Tile& starts, const Tile& row_starts,
                 int64_t rows, int64_t columns) {
-  Walkers<T> walkers(walk);
+  Walkers<T, Real> walkers(walk);
   for (int64_t row = 0; row < rows; ++row) {
     const T* firsts = starts.row<T>(row);
     const int64_t* places = row_starts.row<int64_t>(row);
@@ -129,25 +132,29 @@ void descend_as(const Walk& walk, const Tile& result, const Tile& starts, const 
 }  // namespace
 
 std::optional<Descent> match_descent(const Loop& loop, const Instruction& last) {
-  if (last.kind != Kind::Select || !is_float(last.dtype)) return std::nullopt;
+  const DType word = last.dtype;
+  if (last.kind != Kind::Select || (word != DType::Int32 && word != DType::Int64)) return std::nullopt;
   const Instruction& test = loop.code[last.operands[0]];
   if (test.kind != Kind::Binary || test.function != Function::LessEqual) return std::nullopt;
-  auto feature = match_lookup(loop, test.operands[0], 1, last.dtype);
-  const auto column = feature ? match_lookup(loop, feature->position, record_size, last.dtype) : std::nullopt;
+  const DType real = word == DType::Int32 ? DType::Float32 : DType::Float64;
+  auto feature = match_lookup(loop, test.operands[0], 1, real, word);
+  const auto column = feature ? match_lookup(loop, feature->position, record_size, word, word) : std::nullopt;
   if (!feature || !column || column->rest != 0) return std::nullopt;
-  int64_t place = 0;
-  for (const int slot : {test.operands[1], last.operands[1], last.operands[2]}) {
-    const auto field = match_lookup(loop, slot, record_size, last.dtype);
-    if (!field || field->position != column->position || field->buffer != column->buffer ||
-        field->rest != ++place)
-      return std::nullopt;
-  }
-  return Descent{column->position, column->buffer, feature->buffer, std::move(feature->rest)};
+  const auto field = [&](int slot, int64_t place, DType dtype) {
+    const auto found = match_lookup(loop, slot, record_size, dtype, word);
+    return found && found->position == column->position && found->rest == place ? found->buffer
+                                                                                : Instruction::none;
+  };
+  const int thresholds = field(test.operands[1], 1, real);
+  if (thresholds == Instruction::none || field(last.operands[1], 2, word) != column->buffer ||
+      field(last.operands[2], 3, word) != column->buffer)
+    return std::nullopt;
+  return Descent{column->position, column->buffer, thresholds, feature->buffer, std::move(feature->rest)};
 }
 
 void descend(const Walk& walk, const Tile& result, const Tile& starts, const Tile& row_starts, int64_t rows,
              int64_t columns) {
-  const auto run = walk.dtype == DType::Float32 ? descend_as<float> : descend_as<double>;
+  const auto run = walk.dtype == DType::Int32 ? descend_as<int32_t, float> : descend_as<int64_t, double>;
   run(walk, result, starts, row_starts, rows, columns);
 }
 

@@ -1,6 +1,6 @@
-// Decision-tree traversal. A table has a record of four floats for each node: a column, a threshold, the next
-// record if that column of a row is at most the threshold, and the next otherwise. A loop spells each level
-// in five loads, which here are one step.
+// Decision-tree traversal. A table has a record of four integers for each node: a column, a threshold's bits,
+// the next record if that column of a row is at most the threshold, and the next otherwise. A loop spells
+// each level in five loads, which here are one step.
 #pragma once
 
 #include <optional>
@@ -11,8 +11,9 @@
 namespace castiron::cpu {
 
 struct Descent {
-  int start;    // the instruction that holds the record's number, as a float
-  int records;  // these two are buffers
+  int start;       // the instruction that holds the record's number
+  int records;     // these three are buffers
+  int thresholds;  // the records as floats
   int features;
   Dim row;  // where the row starts among the features
 };
@@ -21,8 +22,9 @@ struct Descent {
 std::optional<Descent> match_descent(const Loop& loop, const Instruction& last);
 
 struct Walk {
-  DType dtype;  // float32 or float64
+  DType dtype;  // of the records: int32 or int64, as wide as the features
   const std::byte* records;
+  const std::byte* thresholds;
   const std::byte* features;
   int levels;
 };

@@ -45,7 +45,7 @@ class Translator {
         continue;
       }
       if (const auto descent = match_descent(loop, instruction)) {
-        results.push_back(translate(*descent, results[descent->start]));
+        results.push_back(translate(*descent, cast(results[descent->start], instruction.dtype)));
         continue;
       }
       if (const int fused = translate_rescaling(loop, instruction, results); fused != none) {
@@ -224,12 +224,13 @@ class Translator {
                         : row_starts_.emplace_back(descent.row, position(descent.row)).second;
     TileOperation walk = program_.operations[start];
     if (walk.kind != Kind::Descend || walk.buffer != descent.features || walk.records != descent.records ||
-        walk.operands[1] != row) {
+        walk.thresholds != descent.thresholds || walk.operands[1] != row) {
       walk = {.kind = Kind::Descend,
               .dtype = dtype_of(start),
               .operands = {start, row},
               .buffer = descent.features,
-              .records = descent.records};
+              .records = descent.records,
+              .thresholds = descent.thresholds};
     }
     walk.cycles = step_cycles * static_cast<float>(++walk.levels);
     return add(std::move(walk));

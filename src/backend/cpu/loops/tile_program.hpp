@@ -22,6 +22,7 @@ struct TileOperation {
   int buffer = none;
   // Of a Descend, whose operands are the first records and where the rows of `buffer` start.
   int records = none;
+  int thresholds = none;
   int levels = 0;
   // Where its numbers start among the parameters: a linear address, which is a base, a row
   // stride, a column stride, and a stride for each fixed variable.

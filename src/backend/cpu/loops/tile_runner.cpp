@@ -224,8 +224,8 @@ class TileRunner::Execution {
       }
       load_tile(operation.dtype, access_of(operation), result, rows, columns);
     } else if (operation.kind == Kind::Descend) {
-      descend({operation.dtype, frame_.buffers[operation.records], frame_.buffers[operation.buffer],
-               operation.levels},
+      descend({operation.dtype, frame_.buffers[operation.records], frame_.buffers[operation.thresholds],
+               frame_.buffers[operation.buffer], operation.levels},
               result, values_[operation.operands[0]], values_[operation.operands[1]], rows, columns);
     } else if (operation.kind == Kind::Position) {
       const Address at = address_of(operation);

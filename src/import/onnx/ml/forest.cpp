@@ -185,7 +185,7 @@ Value columns_of(Records& records, Value x) {
   const int64_t last = std::ranges::max(features);
   graph.assumptions().require(at_most(last + 1, x.size(1)),
                               [&] { return text("a tree reads feature {} of {}", last, x.shape()); });
-  if (std::ranges::min(signs) < 0 || last >= 1 << 24) {
+  if (std::ranges::min(signs) < 0) {
     return take(x, constant(graph, Tensor::of_integers(features)), 1, {.checked = false}) *
            real_list(graph, x.dtype(), signs);
   }
@@ -200,15 +200,21 @@ Value columns_of(Records& records, Value x) {
 Value descend(Records& records, Value x, const std::vector<double>& roots, int64_t groups, int64_t depth) {
   Graph& graph = x.graph();
   x = columns_of(records, x);
-  // The records' numbers are floats too, so that one record is one load from memory.
-  if (records.count() > 1 << 24) x = cast(x, DType::Float64);
-  const Value table = reshape(real_list(graph, x.dtype(), records.fields), {records.count(), record_size});
+  // A threshold is held as its bits, so that one record is one load from memory.
+  const DType word = x.dtype() == DType::Float64 ? DType::Int64 : DType::Int32;
+  Tensor fields(word, {records.count(), record_size});
+  for (int64_t i = 0; i < fields.count(); ++i) {
+    Scalar::from_real(i % record_size == 1 ? x.dtype() : word, records.fields[i])
+        .store(fields.mutable_data() + i * byte_width(word));
+  }
+  const Value table = constant(graph, std::move(fields));
+  const Value reals = bitcast(table, x.dtype());
   const Shape shape = {x.size(0), groups, std::ssize(roots) / groups};
-  Value record = broadcast_to(reshape(real_list(graph, x.dtype(), roots), {groups, shape[2]}), shape);
+  Value record = broadcast_to(reshape(real_list(graph, word, roots), {groups, shape[2]}), shape);
   for (int64_t level = 0; level < depth; ++level) {
     const auto field = [&](int64_t position) {
-      return gather(table, {cast(record, DType::Int64), size_scalar(graph, position)}, shape,
-                    {.checked = false});
+      return gather(position == 1 ? reals : table, {cast(record, DType::Int64), size_scalar(graph, position)},
+                    shape, {.checked = false});
     };
     const Value feature =
         gather(x, {iota(graph, shape, 0), cast(field(0), DType::Int64)}, shape, {.checked = false});
