@@ -82,14 +82,14 @@ double estimate_cycles(GemmWork work, const Tiling& tiling, const DeviceModel& g
 double estimate_library_cycles(const GemmWork& work, bool needs_a_pass, const DeviceModel& gpu,
                                const GemmRates& rates) {
   const double results = real(work.rows) * real(work.columns) / gpu.multiprocessors;
+  const double sum_bytes = real(std::max<int64_t>(work.result_bytes, 2));
   const double products = rates.library_product * results * real(work.steps) / 32;
   const double moving = (128 * real(work.steps) * real(work.columns + work.rows) *
                              missing_share(work, gpu, rates) / gpu.multiprocessors +
-                         results * real(work.result_bytes) * (work.has_residual ? 2 : 1)) /
+                         results * sum_bytes * (work.has_residual ? 2 : 1)) /
                         rates.library_memory_rate;
   return rates.library_launch + rates.library_step * real(work.steps) + std::hypot(products, moving) +
-         (needs_a_pass ? rates.library_pass + 2 * real(work.result_bytes) * results / rates.library_pass_rate
-                       : 0);
+         (needs_a_pass ? rates.library_pass + 2 * sum_bytes * results / rates.library_pass_rate : 0);
 }
 
 }  // namespace castiron::cuda

@@ -110,7 +110,7 @@ class MmaGemm : public Step {
     const auto depth = static_cast<double>(in_units(kernel_, depth_));
     return (is_conv_ ? 5000 + 2 * depth : 2600 + 0.8 * depth) +
            results * ((is_aligned() ? 2.2 : 6) * depth / gpu.tensor_core_rate + 0.15) +
-           (library_needs_a_pass_ ? 1900 + 0.27 * results * static_cast<double>(in_units(kernel_, 1)) : 0);
+           (library_needs_a_pass_ ? 1900 + (is_half(kernel_.dtype) ? 0.27 : 0.54) * results : 0);
   }
 
   // A step waits for the tensor cores, or for shared memory, which the copies write and the warps read.

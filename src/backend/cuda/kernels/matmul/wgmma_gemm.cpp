@@ -172,7 +172,8 @@ bool WgmmaGemm::suits(const Kernel& kernel, const Setting& setting) {
   const View& b = kernel.operands[1];
   // TMA is slow to fill the rest of a step with zeros, and a volume has many such steps.
   if (a.shape.size() == 5)
-    return is_nonnegative(a.shape.back() * in_units(kernel, 1) - (can_share_taps(kernel) ? 16 : 64)) == true;
+    return is_nonnegative(a.shape.back() * (is_tf32(kernel) ? 2 : 1) - (can_share_taps(kernel) ? 16 : 64)) ==
+           true;
   // Weights that come with the call must end with a whole group of columns, or leave room to shift the last
   // tile.
   return kernel.anchor == Op::Conv || is_static_constant(b, setting.program) ||
