@@ -11,7 +11,7 @@ if [[ $tool == racecheck ]]; then own_kernels=(--kernel-name-exclude kns=nvjet);
 # Tuning repeats the kernels that the other tests run once.
 "$python" -m pytest --collect-only --quiet tests/compiler/test_graphs.py tests/gpu/test_kernels.py \
   tests/gpu/test_quantized_kernels.py tests/compiler/test_ordering.py tests/compiler/test_multi_output_fusion.py \
-  tests/compiler/test_fourier.py \
+  tests/compiler/test_fourier.py tests/compiler/test_nms.py \
   -k '(cuda or large or quantized_kernels or joined) and not (kernels_compile or tuned or True)' | grep :: | shuf --random-source=README.md |
   xargs --delimiter='\n' --max-args=24 --max-procs="$(nproc)" \
     compute-sanitizer --tool "$tool" --error-exitcode 1 "${own_kernels[@]}" "$python" -m pytest --quiet

@@ -38,9 +38,9 @@ class LoopCode {
                                : round_up(ceil_quotient(count, 4), 32);
       cached_steps_ = ceil_quotient(count, fixed_team);
     }
-    if (lanes_are_inner_ &&
-        std::ranges::any_of(loop.inner, [&](const Dim& variable) { return loop.offset.mentions(variable); }))
-      reread_bytes = writer_.width() * byte_width(loop.dtype);
+    stores_each_step =
+        std::ranges::any_of(loop.inner, [&](const Dim& variable) { return loop.offset.mentions(variable); });
+    if (lanes_are_inner_ && stores_each_step) reread_bytes = writer_.width() * byte_width(loop.dtype);
     write(setting);
   }
 
@@ -64,6 +64,7 @@ class LoopCode {
   bool is_scattered;  // whether its loads come back to lines that they have only partly used
   Dim rows;
   Dim steps;
+  bool stores_each_step = false;
   int64_t reread_bytes = 0;  // in a step, if a later pass reads them again
   int64_t fixed_team = 0;    // 0 if it is chosen when sizes are bound
 
@@ -321,11 +322,11 @@ class LoopStep : public Step, Part {
     const int64_t rows = code_.rows.evaluate(planner.binding);
     const int64_t steps = code_.steps.evaluate(planner.binding);
     const int64_t processors = setting_.gpu.multiprocessors;
-    const Teams teams =
-        code_.fixed_team != 0
-            ? Teams{static_cast<int>(code_.fixed_team)}
-            : choose_teams({rows, steps, code_.by_columns, code_.has_vectors(), code_.reread_bytes},
-                           setting_.gpu);
+    const Teams teams = code_.fixed_team != 0
+                            ? Teams{static_cast<int>(code_.fixed_team)}
+                            : choose_teams({rows, steps, code_.by_columns, code_.has_vectors(),
+                                            code_.stores_each_step, code_.reread_bytes},
+                                           setting_.gpu);
     const int64_t team = teams.size;
     // Small blocks spread a small job over more multiprocessors.
     const int64_t unit = round_up(team * teams.spread, 32);

@@ -20,12 +20,12 @@ Teams for_long_columns(const ReductionSizes& job, int64_t processors) {
 }  // namespace
 
 Teams choose_teams(const ReductionSizes& job, const DeviceModel& gpu) {
-  const auto& [rows, steps, by_columns, has_vectors, reread_bytes] = job;
+  const auto& [rows, steps, by_columns, has_vectors, stores_each_step, reread_bytes] = job;
   const int64_t processors = gpu.multiprocessors;
   int spread = by_columns ? 8 : 1;
   // Clusters take longer to start and to join than a round of loads.
   const bool may_cluster = gpu.has_clusters && steps * spread >= 12000;
-  if (may_cluster && by_columns && has_vectors && reread_bytes == 0 && rows * steps >= 1 << 19 &&
+  if (may_cluster && by_columns && has_vectors && !stores_each_step && rows * steps >= 1 << 19 &&
       rows >= 32 && rows <= 8 * processors)
     return for_long_columns(job, processors);
   while (spread > (may_cluster ? 2 : 1) && rows * (may_cluster ? 8 : 1) / spread < processors / 2 &&

@@ -14,8 +14,9 @@ struct ReductionSizes {
   int64_t rows;
   int64_t steps;  // of each row
   bool by_columns;
-  bool has_vectors;      // whether a thread loads several neighbours at once
-  int64_t reread_bytes;  // in a step, if a later pass reads them again
+  bool has_vectors;       // whether a thread loads several neighbours at once
+  bool stores_each_step;  // as a norm does, and a pool does not
+  int64_t reread_bytes;   // in a step, if a later pass reads them again
 };
 
 struct Teams {
