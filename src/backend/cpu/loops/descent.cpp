@@ -11,7 +11,7 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-constexpr int64_t record_size = 4;
+constexpr int64_t record_size = 3;
 
 // A load from `rest + stride * i`, where i is a number that an instruction holds.
 struct Lookup {
@@ -76,11 +76,10 @@ class Walkers {
   static constexpr int later_round = 3;
 
   static T next_of(const Walker& walker, const Walk& walk) {
-    const int64_t offset = walker.record * (record_size * width);
-    const std::byte* record = walk.records + offset;
+    const std::byte* record = walk.records + walker.record * (record_size * width);
     const auto feature = load<Real>(walker.row + load<T>(record) * width);
-    return load<T>(
-        record + (3 - static_cast<int64_t>(feature <= load<Real>(walk.thresholds + offset + width))) * width);
+    const bool is_low = feature <= load<Real>(walk.thresholds + walker.record * width);
+    return load<T>(record + (2 - static_cast<int64_t>(is_low)) * width);
   }
 
   void step_all() {
@@ -140,14 +139,14 @@ std::optional<Descent> match_descent(const Loop& loop, const Instruction& last) 
   auto feature = match_lookup(loop, test.operands[0], 1, real, word);
   const auto column = feature ? match_lookup(loop, feature->position, record_size, word, word) : std::nullopt;
   if (!feature || !column || column->rest != 0) return std::nullopt;
-  const auto field = [&](int slot, int64_t place, DType dtype) {
-    const auto found = match_lookup(loop, slot, record_size, dtype, word);
+  const auto field = [&](int slot, int64_t stride, int64_t place, DType dtype) {
+    const auto found = match_lookup(loop, slot, stride, dtype, word);
     return found && found->position == column->position && found->rest == place ? found->buffer
                                                                                 : Instruction::none;
   };
-  const int thresholds = field(test.operands[1], 1, real);
-  if (thresholds == Instruction::none || field(last.operands[1], 2, word) != column->buffer ||
-      field(last.operands[2], 3, word) != column->buffer)
+  const int thresholds = field(test.operands[1], 1, 0, real);
+  if (thresholds == Instruction::none || field(last.operands[1], record_size, 1, word) != column->buffer ||
+      field(last.operands[2], record_size, 2, word) != column->buffer)
     return std::nullopt;
   return Descent{column->position, column->buffer, thresholds, feature->buffer, std::move(feature->rest)};
 }

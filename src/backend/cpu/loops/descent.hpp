@@ -1,6 +1,6 @@
-// Decision-tree traversal. A table has a record of four integers for each node: a column, a threshold's bits,
-// the next record if that column of a row is at most the threshold, and the next otherwise. A loop spells
-// each level in five loads, which here are one step.
+// Decision-tree traversal. Each node has a threshold, and a record of three integers: a column, the next
+// record if that column of a row is at most the threshold, and the next otherwise. A loop spells each level
+// in five loads, which here are one step.
 #pragma once
 
 #include <optional>
@@ -11,9 +11,9 @@
 namespace castiron::cpu {
 
 struct Descent {
-  int start;       // the instruction that holds the record's number
-  int records;     // these three are buffers
-  int thresholds;  // the records as floats
+  int start;    // the instruction that holds the record's number
+  int records;  // these three are buffers
+  int thresholds;
   int features;
   Dim row;  // where the row starts among the features
 };

@@ -1,4 +1,4 @@
-// Every kind of test becomes records of one kind: (column, threshold, next if the column is at most that,
+// Every kind of test becomes records of one kind: (column, next if that is at most the record's threshold,
 // next otherwise). A leaf is a record that leads to itself. The CPU knows this walk as a Descent, in
 // backend/cpu/loops/descent.hpp, and leaves it early.
 #include "import/onnx/ml/forest.hpp"
@@ -23,7 +23,7 @@ using Test = Forest::Test;
 constexpr int deepest = 1000;
 // How often a chain of equalities may be entered, on average. Each entry makes a search of its own.
 constexpr int64_t sharing = 16;
-constexpr int64_t record_size = 4;
+constexpr int64_t record_size = 3;
 // The one target that some leaves weigh, or else one of these.
 constexpr int64_t no_target = -1;
 constexpr int64_t many_targets = -2;
@@ -68,13 +68,15 @@ class Records {
     for (const auto& [target, weight] : node.weights) made.target = joint_target(made.target, target);
     leaves.emplace_back(made.record, &node);
     const auto own = static_cast<double>(made.record);
-    fields.insert(fields.end(), {0, 0, own, own});
+    fields.insert(fields.end(), {0, own, own});
+    thresholds.push_back(0);
     return made;
   }
 
-  int64_t count() const { return std::ssize(fields) / record_size; }
+  int64_t count() const { return std::ssize(thresholds); }
 
   std::vector<double> fields;
+  std::vector<double> thresholds;
   std::vector<std::pair<int64_t, const Forest::Node*>> leaves;  // each with its record
   // The feature of each column, and whether it is negated.
   std::vector<std::pair<int64_t, bool>> columns;
@@ -98,8 +100,9 @@ class Records {
     }
     const auto [column, is_new] = places_.try_emplace({feature, nan_is_low}, std::ssize(columns));
     if (is_new) columns.push_back(column->first);
-    fields.insert(fields.end(), {static_cast<double>(column->second), cut, static_cast<double>(low.record),
+    fields.insert(fields.end(), {static_cast<double>(column->second), static_cast<double>(low.record),
                                  static_cast<double>(high.record)});
+    thresholds.push_back(cut);
     return {count() - 1, std::max(low.depth, high.depth) + 1, joint_target(low.target, high.target)};
   }
 
@@ -200,25 +203,20 @@ Value columns_of(Records& records, Value x) {
 Value descend(Records& records, Value x, const std::vector<double>& roots, int64_t groups, int64_t depth) {
   Graph& graph = x.graph();
   x = columns_of(records, x);
-  // A threshold is held as its bits, so that one record is one load from memory.
   const DType word = x.dtype() == DType::Float64 ? DType::Int64 : DType::Int32;
-  Tensor fields(word, {records.count(), record_size});
-  for (int64_t i = 0; i < fields.count(); ++i) {
-    Scalar::from_real(i % record_size == 1 ? x.dtype() : word, records.fields[i])
-        .store(fields.mutable_data() + i * byte_width(word));
-  }
-  const Value table = constant(graph, std::move(fields));
-  const Value reals = bitcast(table, x.dtype());
+  const Value table = reshape(real_list(graph, word, records.fields), {records.count(), record_size});
+  const Value thresholds = real_list(graph, x.dtype(), records.thresholds);
   const Shape shape = {x.size(0), groups, std::ssize(roots) / groups};
   Value record = broadcast_to(reshape(real_list(graph, word, roots), {groups, shape[2]}), shape);
   for (int64_t level = 0; level < depth; ++level) {
     const auto field = [&](int64_t position) {
-      return gather(position == 1 ? reals : table, {cast(record, DType::Int64), size_scalar(graph, position)},
-                    shape, {.checked = false});
+      return gather(table, {cast(record, DType::Int64), size_scalar(graph, position)}, shape,
+                    {.checked = false});
     };
     const Value feature =
         gather(x, {iota(graph, shape, 0), cast(field(0), DType::Int64)}, shape, {.checked = false});
-    record = select(less_equal(feature, field(1)), field(2), field(3));
+    const Value threshold = gather(thresholds, {cast(record, DType::Int64)}, shape, {.checked = false});
+    record = select(less_equal(feature, threshold), field(1), field(2));
   }
   return cast(record, DType::Int64);
 }
