@@ -42,7 +42,8 @@ TEST(Descent, MatchesEveryLevelOfAnImportedForest) {
     const GraphPtr folded = fold_constants(graph, *make_cpu_evaluator(1));
     int levels = 0;
     for (const Kernel& kernel : schedule(*folded, *make_cpu_backend(1)).kernels) {
-      for (const Instruction& last : kernel.loop.code) levels += cpu::match_descent(kernel.loop, last) ? 1 : 0;
+      for (const Instruction& last : kernel.loop.code)
+        levels += cpu::match_descent(kernel.loop, last) ? 1 : 0;
     }
     EXPECT_EQ(levels, depth);
   }

@@ -14,8 +14,8 @@ namespace {
 std::pair<Value, Value> places_in_lists(Value counts, const Dim& total) {
   Graph& graph = counts.graph();
   const Value element = iota(graph, {total, 1}, 0);
-  const auto zeros = [&](Shape shape) {
-    return full(graph, Scalar::from_integer(DType::Int64, 0), std::move(shape));
+  const auto zeros = [&](const Shape& shape) {
+    return full(graph, Scalar::from_integer(DType::Int64, 0), shape);
   };
   if (counts.size(0) == 1 || is_empty(element)) return {zeros(element.shape()), element};
   const Value ends = cumulative(Function::Add, counts, 0);
